@@ -1,0 +1,40 @@
+PYTHON ?= python3
+
+# Without cached bytecode, each of Ray's processes compiles torch and vLLM again at every start.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: serve serve-gpu test test-vllm lint pins
+
+serve: CONFIG ?= serve_config.yaml
+serve: .venv/built
+	@.venv/bin/python -m deployments.launch $(CONFIG)
+
+serve-gpu: CONFIG ?= cluster/serve_gpu.yaml
+serve-gpu: .venv-gpu/built
+	@.venv-gpu/bin/python -m deployments.launch $(CONFIG)
+
+test: .venv/dev-tools
+	.venv/bin/pytest $(ARGS)
+
+test-vllm: .venv-gpu/dev-tools
+	.venv-gpu/bin/pytest tests/vllm_engine $(ARGS)
+
+lint: .venv/dev-tools
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+pins: .venv/built
+	sh scripts/pin.sh .venv/bin/uv
+
+.venv/built: requirements/cpu.txt
+	@sh scripts/build_env.sh $(PYTHON) $(@D) $<
+	@touch $@
+
+.venv-gpu/built: requirements/gpu.txt
+	@sh scripts/build_env.sh $(PYTHON) $(@D) $<
+	@touch $@
+
+%/dev-tools: %/built requirements/dev.txt
+	$*/bin/uv pip install --python $*/bin/python --no-deps --requirements requirements/dev.txt
+	@touch $@

@@ -1,0 +1,1 @@
+"""The logic of the service. Nothing in this package imports Ray."""

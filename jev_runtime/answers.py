@@ -1,0 +1,50 @@
+"""What a caller gets back, whichever wire format it goes out in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+Verdict = Literal["confident", "confirmed", "disputed", "unconfirmed"]
+Reason = Literal["off", "failed", "no_variation", "unreadable"]
+
+
+@dataclass(frozen=True, slots=True)
+class Certainty:
+    entropy: float
+    label_mass: float | None
+    reads: int
+    agreement: float | None
+    stderr: float | None
+    verdict: Verdict
+    reason: Reason | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    probabilities: tuple[float, ...]  # in the order of the question's options
+    certainty: Certainty
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.output_tokens + other.output_tokens,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    answers: dict[str, Answer]
+    usage: Usage
+    warnings: tuple[str, ...]
+
+
+def likeliest(probabilities: Sequence[float]) -> int:
+    return max(range(len(probabilities)), key=probabilities.__getitem__)

@@ -1,0 +1,1 @@
+"""Engines turn questions into probabilities. Only an engine replica imports their models."""

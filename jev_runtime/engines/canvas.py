@@ -1,0 +1,159 @@
+"""Lays a round's questions out as prompts and seeded canvases. Needs a tokenizer, not vLLM."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from string import ascii_uppercase
+from typing import Any
+
+from jev_runtime.draws import Order, noise_token, option_order, question_seed, state_seed
+from jev_runtime.engines.canvas_labels import END_OF_TURN, LabelBook
+from jev_runtime.engines.gemma_prompt import JOINT_REPLY, ChatFrame, Prompter, question_block
+from jev_runtime.engines.text import TextEncoder
+from jev_runtime.errors import Refused
+from jev_runtime.questions import Context, Question
+from jev_runtime.reads import Ask
+
+WIDTH_STEP = 16
+MAX_LABEL_IDS = 256  # vLLM's limit on logprob_token_ids
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    ask: int  # which of the round's asks it answers
+    row: int
+    order: Order
+    spellings: tuple[tuple[int, ...], ...]  # for each place, the tokens that count for it
+
+
+@dataclass(frozen=True, slots=True)
+class Canvas:
+    prompt: list[int]
+    rows: list[int]
+    slots: tuple[Slot, ...]
+
+    @property
+    def label_ids(self) -> list[int]:
+        """Without repeats, which would distort a constrained read."""
+        return sorted({id_ for slot in self.slots for ids in slot.spellings for id_ in ids})
+
+    @property
+    def fixed_rows(self) -> list[int]:
+        return sorted(set(range(len(self.rows))) - {slot.row for slot in self.slots})
+
+
+@dataclass(frozen=True, slots=True)
+class _Draw:
+    ask: int
+    question: Question
+    seed: bytes
+    number: int
+
+
+@dataclass(frozen=True, slots=True)
+class _Draft:
+    """A canvas so far: the prompt's paragraphs, and the rows of the answer."""
+
+    blocks: tuple[list[int], ...] = ()
+    rows: tuple[int, ...] = ()
+    slots: tuple[Slot, ...] = ()
+
+
+class CanvasPlanner:
+    def __init__(
+        self, tokenizer: Any, *, vocabulary_size: int, max_rows: int, max_tokens: int
+    ) -> None:
+        self._encoder = TextEncoder(tokenizer)
+        end = self._encoder.markup(END_OF_TURN)
+        if len(end) != 1 or tokenizer.pad_token_id is None:
+            raise ValueError(f"the model's tokenizer lacks {END_OF_TURN} or a pad token")
+        self._end, self._pad = end[0], tokenizer.pad_token_id
+        self._frame = ChatFrame(tokenizer, self._encoder)
+        self._labels = LabelBook(self._encoder)
+        self._newline = self._encoder.text("\n")
+        self._joint_reply = self._encoder.text(JOINT_REPLY)
+        self._vocabulary_size = vocabulary_size
+        self._max_rows = max_rows
+        self._max_tokens = max_tokens
+
+    def plan(self, context: Context, asks: Sequence[Ask]) -> list[Canvas]:
+        """The round's canvases; each ask's slots come in the order of its draws."""
+        prompter = Prompter(self._frame, self._encoder, context)
+        base = state_seed(context.state)
+        by_number: dict[int, list[_Draw]] = {}
+        for index, ask in enumerate(asks):
+            seed = question_seed(base, ask.question)
+            for number in ask.draws:
+                by_number.setdefault(number, []).append(_Draw(index, ask.question, seed, number))
+
+        canvases: list[Canvas] = []
+        for _, draws in sorted(by_number.items()):
+            if context.joint:
+                canvases += self._pack(prompter, draws)
+            else:
+                canvases += (self._alone(prompter, draw) for draw in draws)
+        return canvases
+
+    def _alone(self, prompter: Prompter, draw: _Draw) -> Canvas:
+        canvas = self._finish(prompter, self._extend(_Draft(), draw, joint=False), joint=False)
+        # vLLM does not check this, and past it the logprobs are silently wrong.
+        needed = len(canvas.prompt) + len(canvas.rows)
+        if needed > self._max_tokens:
+            raise Refused(
+                f"with the state it needs {needed} tokens, and the limit is {self._max_tokens}",
+                draw.question,
+            )
+        return canvas
+
+    def _pack(self, prompter: Prompter, draws: list[_Draw]) -> Iterator[Canvas]:
+        # Sorted by the questions alone: the caller's order then changes nothing,
+        # and a fixed schema makes the same prefix whatever the state.
+        waiting = sorted(draws, key=lambda draw: question_seed(b"", draw.question))
+        while waiting:
+            draft, fitted = _Draft(), None
+            for draw in waiting:
+                draft = self._extend(draft, draw, joint=True)
+                canvas = self._finish(prompter, draft, joint=True)
+                if not self._fits(canvas):
+                    break
+                fitted = canvas
+            if fitted is None or len(fitted.slots) == 1:
+                fitted = self._alone(prompter, waiting[0])
+            yield fitted
+            waiting = waiting[len(fitted.slots) :]
+
+    def _fits(self, canvas: Canvas) -> bool:
+        return (
+            len(canvas.rows) <= self._max_rows
+            and len(canvas.prompt) + len(canvas.rows) <= self._max_tokens
+            and len(canvas.label_ids) <= MAX_LABEL_IDS
+        )
+
+    def _extend(self, draft: _Draft, draw: _Draw, *, joint: bool) -> _Draft:
+        order = option_order(draw.question, draw.seed, draw.number)
+        labels = self._labels.assign(draw.question, order)
+        line = len(draft.slots) + 1 if joint else None
+        block = question_block(draw.question, order, [label.text for label in labels], line)
+        noise = noise_token(draw.seed, draw.number, self._vocabulary_size)
+
+        spellings: tuple[tuple[int, ...], ...]
+        if joint:
+            lead_in = self._encoder.text(f"{line}: {labels[0].text}")[:-1]
+            rows = (*draft.rows, *lead_in, noise, *self._newline)
+            # The model may leave out the space, but long lists have no ids to spare for that.
+            both = len(labels) <= len(ascii_uppercase)
+            spellings = tuple(
+                tuple({label.on_line, label.alone}) if both else (label.on_line,)
+                for label in labels
+            )
+        else:
+            lead_in, rows = [], (noise,)
+            spellings = tuple((label.alone,) for label in labels)
+        slot = Slot(draw.ask, len(draft.rows) + len(lead_in), order, spellings)
+        return _Draft((*draft.blocks, self._encoder.text(block)), rows, (*draft.slots, slot))
+
+    def _finish(self, prompter: Prompter, draft: _Draft, *, joint: bool) -> Canvas:
+        blocks = (*draft.blocks, self._joint_reply) if joint else draft.blocks
+        # Without a pad after the end of the turn, the last slot loses label mass.
+        rows = [*draft.rows, self._end, self._pad]
+        rows += [self._pad] * (-len(rows) % WIDTH_STEP)
+        return Canvas(prompter.prompt(blocks), rows, draft.slots)

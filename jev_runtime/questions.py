@@ -1,0 +1,80 @@
+"""What a caller asks, whichever wire format it came in."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Kind = Literal["noul", "choice", "score"]
+Layout = Literal["state_first", "questions_first"]
+
+MAX_OPTIONS = 255
+
+
+@dataclass(frozen=True, slots=True)
+class Content:
+    """A caller's text, or its JSON value written out."""
+
+    text: str = ""
+    is_json: bool = False
+
+    @classmethod
+    def of(cls, value: Any) -> "Content":
+        if value is None:
+            return cls()
+        if isinstance(value, str):
+            return cls(value)
+        return cls(json.dumps(value, ensure_ascii=False), is_json=True)
+
+    def __bool__(self) -> bool:
+        return bool(self.text)
+
+
+@dataclass(frozen=True, slots=True)
+class Option:
+    name: str
+    description: Content
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """A question has no id, so that an id can neither reach the model nor seed a draw.
+
+    A noul's options are `yes` then `no`. A score's are its levels, named from "0" up.
+    """
+
+    kind: Kind
+    instructions: Content
+    options: tuple[Option, ...]
+
+    @classmethod
+    def noul(cls, instructions: Any, yes: Any = None, no: Any = None) -> "Question":
+        return cls._build("noul", instructions, {"yes": yes, "no": no})
+
+    @classmethod
+    def choice(cls, instructions: Any, options: Mapping[str, Any]) -> "Question":
+        return cls._build("choice", instructions, options)
+
+    @classmethod
+    def score(cls, instructions: Any, levels: list[Any]) -> "Question":
+        return cls._build("score", instructions, {str(i): text for i, text in enumerate(levels)})
+
+    @classmethod
+    def _build(cls, kind: Kind, instructions: Any, options: Mapping[str, Any]) -> "Question":
+        return cls(
+            kind,
+            Content.of(instructions),
+            tuple(Option(name, Content.of(text)) for name, text in options.items()),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """What all the reads of one decision share."""
+
+    state: Content
+    instructions: Content
+    layout: Layout = "state_first"
+    joint: bool = False
+    steps: int = 1
+    cache_salt: str | None = None

@@ -1,0 +1,42 @@
+"""The messages between an engine and those who ask it to read."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+
+from jev_runtime.answers import Usage
+from jev_runtime.questions import Context, Question
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    """Read `question` once for each draw. Draw 0 shows it as the caller wrote it."""
+
+    question: Question
+    draws: range
+
+
+@dataclass(frozen=True, slots=True)
+class Read:
+    probabilities: tuple[float, ...]  # in the order of the question's options; they sum to 1
+    label_mass: float | None  # the labels' share of the vocabulary's probability, if known
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """The reads of one question. An engine leaves out a draw that would repeat an earlier one."""
+
+    reads: tuple[Read, ...]
+    exhausted: bool = False  # no further draw would differ from those made
+    unreadable: str | None = None  # why the model could not take in the input, if so
+
+    def followed_by(self, later: "Evidence") -> "Evidence":
+        return Evidence(self.reads + later.reads, later.exhausted, self.unreadable)
+
+
+@dataclass(frozen=True, slots=True)
+class Round:
+    evidence: tuple[Evidence, ...]  # one for each Ask, in order
+    usage: Usage
+
+
+Reader = Callable[[Context, Sequence[Ask]], Awaitable[Round]]
