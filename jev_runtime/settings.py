@@ -90,6 +90,7 @@ class VllmSettings(_Section):
 
 class LimitSettings(_Section):
     body_bytes: Annotated[int, Field(ge=1, le=8 << 20)] = 4 << 20
+    nesting: Annotated[int, Field(ge=8, le=128)] = 64
     questions: Count = 256
 
 

@@ -51,7 +51,11 @@ class VllmEngine:
         config = arguments.create_engine_config()
         if (found := config.model_config.architecture) != ARCHITECTURE:
             raise BadSettings(f"args.model: the vllm engine reads {ARCHITECTURE}, not {found}")
-        llm = AsyncLLM.from_vllm_config(config, disable_log_stats=arguments.disable_log_stats)
+        llm = AsyncLLM.from_vllm_config(
+            config,
+            enable_log_requests=arguments.enable_log_requests,
+            disable_log_stats=arguments.disable_log_stats,
+        )
         return cls(llm, settings)
 
     async def read(self, context: Context, asks: Sequence[Ask]) -> Round:

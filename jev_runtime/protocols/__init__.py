@@ -1,1 +1,1 @@
-"""One module a wire format: wire to domain types and back, and nothing else."""
+"""Wire formats. Each adapter turns its format into domain types and back, and nothing else."""

@@ -1,0 +1,50 @@
+"""The environment in which a local Ray and vLLM talk to nothing but this machine."""
+
+import os
+import secrets
+import sys
+from pathlib import Path
+
+BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
+
+
+def local_environment(scratch: Path) -> dict[str, str]:
+    """Must be in place before Ray is imported. `scratch` is an empty folder for this run."""
+    return {
+        "HOME": str(_stand_in_home(scratch / "home")),
+        **_token_variable(),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, binds Ray to loopback
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "VLLM_HOST_IP": "127.0.0.1",
+        "VLLM_NO_USAGE_STATS": "1",
+        "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+        "DO_NOT_TRACK": "1",
+    }
+
+
+def _stand_in_home(home: Path) -> Path:
+    """The real home seen through links, plus one file.
+
+    Even with usage reports off, Ray's dashboard asks the clouds' metadata addresses where it is
+    running, unless it finds that file. A real one in the home would mislead other Ray commands.
+    """
+    home.mkdir()
+    (Path.home() / ".cache").mkdir(parents=True, exist_ok=True)  # so that models outlive the run
+    for entry in Path.home().iterdir():
+        if entry.name not in (BOOTSTRAP_FILE, ".ray"):  # Ray refuses a link as its folder
+            (home / entry.name).symlink_to(entry)
+    (home / BOOTSTRAP_FILE).write_text("{}\n")
+    return home
+
+
+def _token_variable() -> dict[str, str]:
+    """Keeps Ray's token in the real home, where `serve status` and its kin look for it."""
+    if {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
+        return {}
+    token = Path.home() / ".ray" / "auth_token"
+    if not token.exists():
+        token.parent.mkdir(exist_ok=True)
+        token.touch(mode=0o600)
+        token.write_text(secrets.token_hex(32))
+    return {"RAY_AUTH_TOKEN_PATH": str(token)}

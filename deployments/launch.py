@@ -1,0 +1,33 @@
+"""`make serve`: sets up a private environment, then runs the service in it until stopped."""
+
+import argparse
+import os
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+from deployments.isolation import local_environment
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Runs a Serve config on this machine alone.")
+    parser.add_argument("config", type=Path)
+    config: Path = parser.parse_args().config
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    with tempfile.TemporaryDirectory(prefix="jev-") as scratch:
+        os.environ.update(local_environment(Path(scratch)))
+        # Only now, because Ray reads its environment as it is imported.
+        from deployments.local_run import CannotServe, run
+
+        try:
+            run(config, Path(scratch))
+        except CannotServe as error:
+            sys.exit(f"jev-serve: {error}")
+        except KeyboardInterrupt:
+            print("jev-serve has stopped.")
+
+
+if __name__ == "__main__":
+    main()

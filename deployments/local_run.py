@@ -1,0 +1,154 @@
+"""`serve run`, with what it leaves out: checks, the model's download, and an end on failure."""
+
+import copy
+import importlib.util
+import json
+import re
+import signal
+import socket
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import ray
+import yaml
+from huggingface_hub import snapshot_download
+from ray import serve
+from ray.serve.schema import ApplicationStatus
+from ray.serve.scripts import cli as serve_cli
+
+from deployments import config_file
+from deployments.config_file import ConfigFile
+from jev_runtime.api.app import EXAMPLE
+from jev_runtime.settings import BadSettings, Settings
+
+MODEL_FILES = ["*.json", "*.safetensors", "*.model", "*.jinja"]
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+HAPROXY_FILES = (
+    "CONFIG_FILE_LOC",
+    "SOCKET_PATH",
+    "SERVER_STATE_FILE",
+    "EXPORTER_SOCKET_PATH",
+    "METRICS_SOCKET_PATH",
+)
+
+
+class CannotServe(Exception):
+    """The message is one line that names the cause."""
+
+
+def run(path: Path, scratch: Path) -> None:
+    """Ends only by raising `CannotServe` or `KeyboardInterrupt`."""
+    try:
+        config = config_file.load(path)
+    except BadSettings as error:
+        raise CannotServe(f"{path}: {error}") from None
+    if config.settings.engine == "vllm" and importlib.util.find_spec("vllm") is None:
+        raise CannotServe(f"{path} needs vLLM: run it with `make serve-gpu`")
+    _check_port(config)
+    local_path = scratch / path.name
+    local_path.write_text(yaml.safe_dump(_for_this_machine(config.document, scratch)))
+
+    try:
+        ray.init(address="local", namespace="serve")
+        _handle_stop_signals(signal.default_int_handler)  # after Ray has installed its own
+        _check_resources(config.settings)
+        _fetch_model(config.settings.checkpoint)
+        serve_cli(["run", "--non-blocking", str(local_path)], standalone_mode=False)
+        _watch(config)
+    finally:
+        # A second Ctrl-C would leave Ray's processes behind.
+        _handle_stop_signals(signal.SIG_IGN)
+        if ray.is_initialized():
+            serve.shutdown()
+            ray.shutdown()
+
+
+def _handle_stop_signals(handler: Any) -> None:
+    for stop in STOP_SIGNALS:
+        if signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup
+            signal.signal(stop, handler)
+
+
+def _check_port(config: ConfigFile) -> None:
+    """HAProxy would share a taken port, and each server would get half of the requests."""
+    family = socket.AF_INET6 if ":" in config.host else socket.AF_INET
+    try:
+        socket.create_server((config.host, config.port), family=family).close()
+    except (OSError, OverflowError) as error:
+        cause = str(error).split(" (while")[0]
+        raise CannotServe(
+            f"http_options: cannot listen on {config.host}:{config.port}: {cause}"
+        ) from None
+
+
+def _for_this_machine(document: dict[str, Any], scratch: Path) -> dict[str, Any]:
+    document = copy.deepcopy(document)
+    for section in (document.get("controller_options") or {}, *document["applications"]):
+        variables = (section.get("runtime_env") or {}).get("env_vars") or {}
+        if sys.platform != "linux":  # Ray ships HAProxy for Linux alone
+            variables.pop("RAY_SERVE_ENABLE_HA_PROXY", None)
+            variables.pop("RAY_SERVE_THROUGHPUT_OPTIMIZED", None)
+        # By default every run on a machine would write the same files.
+        variables["RAY_SERVE_HAPROXY_SERVER_STATE_BASE"] = str(scratch)
+        for name in HAPROXY_FILES:
+            variables[f"RAY_SERVE_HAPROXY_{name}"] = str(scratch / name.lower())
+    return document
+
+
+def _check_resources(settings: Settings) -> None:
+    """Ray would wait for ever for a GPU or a core that the machine lacks."""
+    replicas = settings.replicas
+    groups = (replicas.ingress, replicas.coordinator, replicas.engine)
+    needs = {
+        "GPU": settings.gpus_per_engine * replicas.engine.min_replicas,
+        "CPU": sum(group.num_cpus * group.min_replicas for group in groups),
+    }
+    for resource, needed in needs.items():
+        if needed > (found := ray.cluster_resources().get(resource, 0)):
+            raise CannotServe(
+                f"args.replicas: they need {needed:g} {resource}, and this machine has {found:g}"
+            )
+
+
+def _fetch_model(checkpoint: str) -> None:
+    if Path(checkpoint).is_dir():
+        return
+    print(f"Fetching {checkpoint}", flush=True)
+    try:
+        snapshot_download(checkpoint, allow_patterns=MODEL_FILES)
+    except Exception as error:
+        cause = _last_line(str(error).strip().split("\n")[0])
+        raise CannotServe(f"args.model: cannot fetch {checkpoint}: {cause}") from None
+
+
+def _watch(config: ConfigFile) -> None:
+    announced = False
+    while True:
+        for application in serve.status().applications.values():
+            if application.status == ApplicationStatus.DEPLOY_FAILED:
+                messages = [d.message for d in application.deployments.values() if d.message]
+                cause = _last_line("\n".join([application.message, *messages]))
+                raise CannotServe(f"the application failed to start: {cause}")
+            if application.status == ApplicationStatus.RUNNING and not announced:
+                _announce(config)
+                announced = True
+        time.sleep(5 if announced else 0.5)
+
+
+def _last_line(traceback: str) -> str:
+    """The line of a traceback that names the error."""
+    lines = re.sub(r"\x1b\[[\d;]*m", "", traceback).strip().splitlines() or ["no cause given"]
+    errors = [line for line in lines if re.match(r"[\w.]+(Error|Exception|Settings|able): ", line)]
+    return (errors or lines)[-1].strip()
+
+
+def _announce(config: ConfigFile) -> None:
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(config.host, config.host)
+    url = f"http://{f'[{host}]' if ':' in host else host}:{config.port}{config.route_prefix}"
+    print(
+        f"\njev-serve is ready at {url} with {config.settings.served_name}. Try:\n\n"
+        f"curl {url}/v1/systemone -H 'Content-Type: application/json' -d '{json.dumps(EXAMPLE)}'\n",
+        flush=True,
+    )

@@ -1,0 +1,71 @@
+"""Gathers concurrent callers' prompts into batches, and runs those off the event loop."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Padding costs as much as text, so a batch's longest prompt is at most this times its shortest.
+MAX_LENGTH_RATIO = 1.5
+
+
+@dataclass(frozen=True, slots=True)
+class _Waiter(Generic[Item, Result]):
+    item: Item
+    length: int
+    result: asyncio.Future[Result]
+
+
+class Batcher(Generic[Item, Result]):
+    """Never waits for company: a batch is whatever came in while the last one ran."""
+
+    def __init__(self, run: Callable[[list[Item]], list[Result]], batch_tokens: int) -> None:
+        self._run = run
+        self._batch_tokens = batch_tokens
+        self._waiting: list[_Waiter[Item, Result]] = []
+        self._thread = ThreadPoolExecutor(1, "model")
+        self._worker: asyncio.Task[None] | None = None
+
+    async def submit(self, item: Item, length: int) -> Result:
+        result: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        self._waiting.append(_Waiter(item, length, result))
+        if self._worker is None or self._worker.done():
+            self._worker = asyncio.create_task(self._work())
+        return await result
+
+    def close(self) -> None:
+        self._thread.shutdown(wait=False, cancel_futures=True)
+
+    async def _work(self) -> None:
+        while waiting := [waiter for waiter in self._waiting if not waiter.result.done()]:
+            self._waiting = waiting
+            chosen = choose_batch([waiter.length for waiter in waiting], self._batch_tokens)
+            await self._serve([waiting[index] for index in chosen])
+        self._waiting = []
+
+    async def _serve(self, batch: list[_Waiter[Item, Result]]) -> None:
+        try:
+            running = self._thread.submit(self._run, [waiter.item for waiter in batch])
+            results = await asyncio.wrap_future(running)
+            for waiter, result in zip(batch, results, strict=True):
+                if not waiter.result.done():
+                    waiter.result.set_result(result)
+        except Exception as error:
+            for waiter in batch:
+                if not waiter.result.done():
+                    waiter.result.set_exception(error)
+
+
+def choose_batch(lengths: Sequence[int], batch_tokens: int) -> list[int]:
+    """The oldest prompt, so that none starves, and those nearest to it in length that fit."""
+    chosen, shortest, longest = [0], lengths[0], lengths[0]
+    for index in sorted(range(1, len(lengths)), key=lambda i: abs(lengths[i] - lengths[0])):
+        low, high = min(shortest, lengths[index]), max(longest, lengths[index])
+        if high <= low * MAX_LENGTH_RATIO and high * (len(chosen) + 1) <= batch_tokens:
+            chosen.append(index)
+            shortest, longest = low, high
+    return chosen

@@ -1,0 +1,107 @@
+"""The prompts of the CPU engine, and where in the reply their labels stand."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from string import ascii_uppercase
+
+from jev_runtime.draws import Order
+from jev_runtime.engines.brackets import BRACKET_SIZE
+from jev_runtime.engines.labels import tokens_in_place
+from jev_runtime.engines.t5_text import readable
+from jev_runtime.engines.text import TextEncoder
+from jev_runtime.questions import Content, Context, Layout, Option, Question
+
+YES, NO = 0, 1
+
+
+@dataclass(frozen=True, slots=True)
+class Wording:
+    order: Order
+    request: str | None = None  # asks for the word itself, in place of a letter
+
+
+# There is no noise to vary, so these are all the draws that a yes/no question has.
+NOUL_WORDINGS = (
+    Wording((NO, YES)),
+    Wording((YES, NO)),
+    Wording((YES, NO), "Answer yes or no."),
+    Wording((NO, YES), "No or yes?"),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    tokens: list[int]
+    slot: int  # the reply's first token, or the one after its opening parenthesis
+    spellings: Sequence[tuple[int, ...]]  # for each place, the tokens that count for it
+
+
+@dataclass(frozen=True, slots=True)
+class Sheet:
+    """One question about one state, tokenized once for all its draws."""
+
+    instructions: list[int]
+    state: list[int]
+    question: list[int]
+    options: list[list[int]]
+    layout: Layout
+
+
+class T5Prompter:
+    def __init__(self, encoder: TextEncoder, end_id: int) -> None:
+        self._encoder = encoder
+        self._end = end_id
+        letters = ascii_uppercase[:BRACKET_SIZE]
+        letter_ids = tokens_in_place(encoder, letters, "(", ")")
+        words = [[encoder.markup(w) for w in (word, word.title())] for word in ("yes", "no")]
+        opening = encoder.markup("(")
+        singles = [opening, *words[YES], *words[NO]]
+        if len(letter_ids) < len(letters) or any(len(ids) != 1 for ids in singles):
+            raise ValueError("the model's tokenizer lacks single tokens for the labels")
+        self.opening_id = opening[0]
+        self._letters = [(id_,) for id_ in letter_ids.values()]
+        self._words = [tuple(ids[0] for ids in spellings) for spellings in words]
+        self._marks = [encoder.markup(f"({letter})") for letter in letters]
+        self._options, self._answer = encoder.markup("Options:"), encoder.markup("Answer:")
+
+    def sheets(self, context: Context, questions: Sequence[Question]) -> list[Sheet]:
+        encode = self._encoder.text
+        instructions = encode(readable(context.instructions))
+        state = self._headed("Text:", context.state)
+        return [
+            Sheet(
+                instructions,
+                state,
+                self._headed("Question:", question.instructions),
+                [encode(option_text(question, option)) for option in question.options],
+                context.layout,
+            )
+            for question in questions
+        ]
+
+    def prompt(self, sheet: Sheet, wording: Wording) -> Prompt:
+        shown = [sheet.options[option] for option in wording.order]
+        if wording.request is None:
+            marked = (mark + option for mark, option in zip(self._marks, shown, strict=False))
+            lines = [self._options, *marked]
+            closing, slot, spellings = self._answer, 1, self._letters[: len(shown)]
+        else:
+            lines = shown if any(len(option) > 1 for option in shown) else []
+            closing, slot = self._encoder.markup(wording.request), 0
+            spellings = [self._words[option] for option in wording.order]
+
+        # This tokenizer splits at spaces and has no line breaks, so pieces join without a gap.
+        asked = [token for line in (sheet.question, *lines) for token in line]
+        body = sheet.state + asked if sheet.layout == "state_first" else asked + sheet.state
+        return Prompt([*sheet.instructions, *body, *closing, self._end], slot, spellings)
+
+    def _headed(self, heading: str, content: Content) -> list[int]:
+        return self._encoder.text(f"{heading} {readable(content)}") if content else []
+
+
+def option_text(question: Question, option: Option) -> str:
+    description = readable(option.description)
+    if question.kind == "score":
+        return description
+    name = option.name.replace("_", " ")
+    return f"{name}: {description}" if description else name

@@ -1,0 +1,85 @@
+"""The optional request fields that every wire format shares."""
+
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from jev_runtime.decide import Inquiry
+from jev_runtime.protocols.faults import Location, clip, dotted
+from jev_runtime.questions import Content, Context, Layout, Question
+from jev_runtime.resampling import Policy
+from jev_runtime.settings import Nats, ReadCount, ReadSettings, Samples, Steps, one_error
+
+Text = Annotated[
+    str | dict[str, Any] | list[Any], one_error("Input should be a string, an object or an array")
+]
+
+MAX_NAMED_FIELDS = 10
+
+
+class WireModel(BaseModel):
+    """Unknown fields are let through, as the clients' own servers do, but never in silence."""
+
+    model_config = ConfigDict(extra="allow", strict=True)
+
+
+class ReadFields(WireModel):
+    """A field that is absent or null takes its value from the `reads` settings."""
+
+    instructions: Text | None = Field(None, description="Context ahead of everything else.")
+    samples: Samples | None = Field(None, description='"auto", or a fixed number of reads.')
+    auto_threshold: Nats | None = Field(
+        None, description="The entropy, in nats, above which a question is read again."
+    )
+    auto_max: ReadCount | None = Field(None, description="The most reads of one question.")
+    steps: Steps | None = Field(None, description="Denoising steps in a read.")
+    joint: bool | None = Field(None, description="Lets questions share a canvas.")
+    layout: Layout | None = Field(None, description="What comes first in the prompt.")
+    cache_salt: Annotated[str, Field(min_length=1, max_length=256)] | None = Field(
+        None, description="Only requests with the same salt share cached prefixes."
+    )
+
+    def inquiry(
+        self, state: Any, questions: Mapping[str, Question], defaults: ReadSettings
+    ) -> Inquiry:
+        def chosen(field: str) -> Any:
+            value = getattr(self, field)
+            return getattr(defaults, field) if value is None else value
+
+        context = Context(
+            Content.of(state),
+            Content.of(chosen("instructions")),
+            layout=chosen("layout"),
+            joint=chosen("joint"),
+            steps=chosen("steps"),
+            cache_salt=self.cache_salt,
+        )
+        policy = Policy(
+            samples=chosen("samples"),
+            auto_threshold=chosen("auto_threshold"),
+            auto_max=chosen("auto_max"),
+            threshold_share=defaults.threshold_share,
+            min_lead=defaults.min_lead,
+            min_agreement=defaults.min_agreement,
+            min_label_mass=defaults.min_label_mass,
+        )
+        return Inquiry(context, questions, policy)
+
+
+def unknown_field_warnings(request: WireModel) -> list[str]:
+    names = [dotted(location) for location in _unknown_fields(request, ())]
+    if len(names) > MAX_NAMED_FIELDS:
+        names[MAX_NAMED_FIELDS:] = [f"and {len(names) - MAX_NAMED_FIELDS} more"]
+    return [f"unknown fields were ignored: {', '.join(map(clip, names))}"] if names else []
+
+
+def _unknown_fields(value: Any, location: Location) -> Iterator[Location]:
+    if isinstance(value, WireModel):
+        yield from ((*location, name) for name in value.model_extra or ())
+        for name in type(value).model_fields:
+            yield from _unknown_fields(getattr(value, name), (*location, name))
+    elif isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if isinstance(item, WireModel):
+                yield from _unknown_fields(item, (*location, key))
