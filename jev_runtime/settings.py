@@ -26,7 +26,7 @@ def one_error(message: str) -> GetPydanticSchema:
     """Report a bad value of a union once, in place of once for each member."""
     return GetPydanticSchema(
         lambda source, handler: {
-            **handler(source),  # type: ignore[typeddict-item]
+            **handler(source),
             "custom_error_type": "invalid_value",
             "custom_error_message": message,
         }

@@ -59,7 +59,7 @@ class T5Prompter:
         if len(letter_ids) < len(letters) or any(len(ids) != 1 for ids in singles):
             raise ValueError("the model's tokenizer lacks single tokens for the labels")
         self.opening_id = opening[0]
-        self._letters = [(id_,) for id_ in letter_ids.values()]
+        self._letters: list[tuple[int, ...]] = [(id_,) for id_ in letter_ids.values()]
         self._words = [tuple(ids[0] for ids in spellings) for spellings in words]
         self._marks = [encoder.markup(f"({letter})") for letter in letters]
         self._options, self._answer = encoder.markup("Options:"), encoder.markup("Answer:")

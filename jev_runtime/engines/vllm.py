@@ -66,7 +66,10 @@ class VllmEngine:
         usage = Usage()
         for canvas, output in zip(canvases, outputs, strict=True):
             for slot in canvas.slots:
-                reads[slot.ask].append(self._read_slot(slot, output.outputs[0].logprobs))
+                read = read_slot(slot, output.outputs[0].logprobs)
+                if self._constrained:  # renormalised over the labels, so their mass is always 1
+                    read = dataclasses.replace(read, label_mass=None)
+                reads[slot.ask].append(read)
             usage += Usage(len(canvas.prompt), output.num_cached_tokens or 0, len(canvas.slots))
         return Round(tuple(Evidence(tuple(made)) for made in reads), usage)
 
@@ -109,12 +112,11 @@ class VllmEngine:
             extra_args=extra_args,
         )
 
-    def _read_slot(self, slot: Slot, rows: Sequence[Any] | None) -> Read:
-        # An aborted request ends like any other, only without logprobs.
-        if rows is None or len(rows) <= slot.row:
-            raise Unavailable("vLLM ended a read without its logprobs")
-        row = rows[slot.row]
-        logprobs = [log_sum([row[id_].logprob for id_ in ids]) for ids in slot.spellings]
-        read = to_read(logprobs, slot.order)
-        # A constrained read is renormalised over the labels, so their mass would always be 1.
-        return dataclasses.replace(read, label_mass=None) if self._constrained else read
+
+def read_slot(slot: Slot, rows: Sequence[Any] | None) -> Read:
+    # An aborted request ends like any other, only without logprobs.
+    if rows is None or len(rows) <= slot.row:
+        raise Unavailable("vLLM ended a read without its logprobs")
+    row = rows[slot.row]
+    logprobs = [log_sum([row[id_].logprob for id_ in ids]) for ids in slot.spellings]
+    return to_read(logprobs, slot.order)

@@ -1,0 +1,114 @@
+import math
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.ticket import MOOD, QUESTIONS, REFUND, TEAM, TICKET, distribution, many_options
+
+# Batches of other shapes round differently, and bfloat16 keeps few digits.
+NOISE = 0.02
+
+
+def same(one, other):
+    return distribution(one) == pytest.approx(distribution(other), abs=NOISE)
+
+
+def test_answers_follow_the_ticket(service):
+    angry = service.ask(TICKET, QUESTIONS)["answers"]
+    happy = service.ask("The login bug is gone and the app works. Thank you!", QUESTIONS)["answers"]
+    assert angry["refund"]["noul"] > 0.5 > happy["refund"]["noul"]
+    assert (angry["team"]["choice"], happy["team"]["choice"]) == ("billing", "technical")
+    assert angry["mood"]["score"] > 1 > happy["mood"]["score"]
+
+
+def test_the_same_request_gets_the_same_answer(service):
+    assert service.ask(TICKET, QUESTIONS) == service.ask(TICKET, QUESTIONS)
+
+
+def test_renaming_adding_or_reordering_questions_changes_no_answer(service):
+    before = service.ask(TICKET, QUESTIONS, samples=3)["answers"]
+    changed = {"extra": many_options(4), "happy": MOOD, "sales": TEAM, "say_no": REFUND}
+    after = service.ask(TICKET, changed, samples=3)["answers"]
+    for old, new in [("mood", "happy"), ("team", "sales"), ("refund", "say_no")]:
+        assert same(before[old], after[new])
+
+
+def test_concurrent_requests_each_get_their_own_answer(service):
+    states = [TICKET, "The app crashes.", "What does the pro plan cost? " * 3, "Send my invoice."]
+
+    def ask(state):
+        return service.ask(state, {"q": TEAM}, samples=1)["answers"]["q"]
+
+    alone = list(map(ask, states))
+    with ThreadPoolExecutor(12) as pool:
+        assert all(map(same, pool.map(ask, states * 3), alone * 3))
+
+
+def test_an_easy_question_takes_one_read_and_an_open_one_more(service):
+    colour = {"type": "choice", "criteria": dict.fromkeys(["red", "green", "blue", "yellow"])}
+    answers = service.ask(
+        "My car is red. I also own a bicycle.",
+        {
+            "easy": colour | {"instructions": "What colour is the car?"},
+            "open": colour | {"instructions": "What colour is the neighbour's front door?"},
+        },
+    )["answers"]
+    easy, open_ = answers["easy"]["x_certainty"], answers["open"]["x_certainty"]
+    assert (answers["easy"]["choice"], easy["verdict"], easy["reads"]) == ("red", "confident", 1)
+    assert open_["reads"] > 1
+    assert open_["stderr"] > 0
+
+
+def test_no_identical_read_is_made_twice(service):
+    pair = TEAM | {"criteria": {"billing": None, "sales": None}}
+    answers = service.ask(TICKET, QUESTIONS | {"pair": pair}, samples=8)["answers"]
+    reads = {id_: answer["x_certainty"]["reads"] for id_, answer in answers.items()}
+    assert reads == {"refund": 4, "team": 6, "mood": 1, "pair": 2}
+
+
+def test_255_options_give_one_distribution(service):
+    question = many_options(254) | {"instructions": "Which animal is the text about?"}
+    names = list(question["criteria"])
+    question["criteria"] = dict.fromkeys([*names[:200], "dog", *names[200:]])
+    answer = service.ask("My dog barks.", {"q": question}, samples=1)["answers"]["q"]
+    assert list(answer["probabilities"]) == list(question["criteria"])
+    assert math.fsum(distribution(answer)) == pytest.approx(1, abs=1e-9)
+    assert answer["choice"] == "dog"
+
+
+def test_a_json_state_is_read(service):
+    question = {
+        "type": "choice",
+        "instructions": "Which plan is the customer on?",
+        "criteria": dict.fromkeys(["free", "pro", "enterprise"]),
+    }
+    for plan in ("pro", "enterprise"):
+        reply = service.ask({"customer": {"name": "Ann", "plan": plan}}, {"q": question})
+        assert (reply["answers"]["q"]["choice"], reply["x_warnings"]) == (plan, [])
+
+
+@pytest.mark.parametrize("state", ["Верните мне деньги, пожалуйста.", {"text": "请给我退款。"}])
+def test_unreadable_text_is_answered_with_a_warning(service, state):
+    reply = service.ask(state, QUESTIONS)
+    assert "cannot read" in reply["x_warnings"][0]
+    for answer in reply["answers"].values():
+        certainty = answer["x_certainty"]
+        assert (certainty["verdict"], certainty["reason"]) == ("unconfirmed", "unreadable")
+
+
+def test_one_emoji_is_no_cause_for_a_warning(service):
+    assert service.ask(f"{TICKET} 😡", {"q": TEAM})["x_warnings"] == []
+
+
+def test_a_prompt_over_the_limit_is_refused_with_both_numbers(service):
+    response = service.post("word " * 5000, {"q": REFUND})
+    [fault] = response.json()["detail"]
+    assert (response.status_code, fault["loc"]) == (422, ["body", "questions", "q"])
+    assert "needs 50" in fault["msg"]
+    assert "limit is 2048" in fault["msg"]
+
+
+@pytest.mark.parametrize(("field", "value"), [("joint", True), ("steps", 2)])
+def test_what_the_cpu_engine_cannot_do_is_named(service, field, value):
+    response = service.post(TICKET, QUESTIONS, **{field: value})
+    assert (response.status_code, response.json()["detail"][0]["loc"]) == (422, ["body", field])

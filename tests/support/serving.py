@@ -1,0 +1,102 @@
+"""Runs the service as `make serve` does, from a shipped config, on ports of its own."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import psutil
+import yaml
+
+ROOT = Path(__file__).parents[2]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def wait_until(condition, seconds):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still waiting after {seconds} s"
+        time.sleep(0.2)
+    return result
+
+
+def shipped_config(name="serve_config.yaml", **args):
+    config = yaml.safe_load((ROOT / name).read_text())
+    config["http_options"]["port"] = free_port()
+    config["applications"][0]["args"].update(args)
+    config["controller_options"]["runtime_env"]["env_vars"].update(
+        RAY_SERVE_HAPROXY_METRICS_PORT=str(free_port()),
+        RAY_SERVE_FALLBACK_PROXY_HTTP_PORT=str(free_port()),
+        RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S="1",
+    )
+    return config
+
+
+class Launch:
+    def __init__(self, config, folder, env=None):
+        self.url = f"http://127.0.0.1:{config['http_options']['port']}"
+        self.http = httpx.Client(base_url=self.url, timeout=300, trust_env=False)
+        self._log = folder / "serve.log"
+        path = folder / "serve.yaml"
+        path.write_text(yaml.safe_dump(config))
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", "deployments.launch", path],
+                cwd=ROOT,
+                env=os.environ | (env or {}),
+                stdout=log,
+                stderr=subprocess.STDOUT,
+            )
+
+    @property
+    def output(self):
+        return self._log.read_text()
+
+    def processes(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def ask(self, state, questions, **fields):
+        response = self.post(state, questions, **fields)
+        assert response.status_code == 200, response.text
+        return response.json()
+
+    def post(self, state, questions, **fields):
+        body = {"state": state, "questions": questions, **fields}
+        return self.http.post("/v1/systemone", json=body)
+
+    def stop(self):
+        """Returns the processes that outlived the launcher, and ends them."""
+        self.http.close()
+        if self.process.poll() is not None:
+            return []
+        started = self.processes()
+        self.process.terminate()
+        try:
+            self.process.wait(90)
+        finally:
+            self.process.kill()
+            _, alive = psutil.wait_procs(started, timeout=10)
+            left = [p for p in alive if p.status() != psutil.STATUS_ZOMBIE]
+            for process in left:
+                process.kill()
+        return left
+
+
+@contextmanager
+def serving(config, folder, env=None):
+    launch = Launch(config, folder, env)
+    try:
+        wait_until(lambda: "is ready" in launch.output or launch.process.poll() is not None, 600)
+        assert launch.process.poll() is None, launch.output
+        yield launch
+    finally:
+        left = launch.stop()
+    assert not left, "stopping the service left processes behind"

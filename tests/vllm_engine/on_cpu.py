@@ -1,0 +1,51 @@
+"""The GPU config, changed only as far as a tiny checkpoint on a CPU needs."""
+
+import json
+
+from tests.support.serving import ROOT, shipped_config
+
+MAX_TOKENS = 3072
+ENVIRONMENT = {
+    "PYTHONPATH": str(ROOT),
+    "HF_HUB_OFFLINE": "1",
+    "VLLM_TARGET_DEVICE": "cpu",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "OMP_NUM_THREADS": "1",
+    # vLLM's sampler is written in Triton, which it turns off unless this is set and empty.
+    "CUDA_VISIBLE_DEVICES": "",
+    "TRITON_INTERPRET": "1",
+}
+ENGINE_ARGS = {
+    "worker_cls": "tests.vllm_engine.cpu_worker.RecordingWorker",
+    "dtype": "float32",
+    "enforce_eager": True,
+    "compilation_config": {"custom_ops": ["none"]},
+    "kernel_config": {"enable_jit_warmup": False},
+    "kv_cache_memory_bytes": 128 << 20,
+    "block_size": 32,
+    "max_num_seqs": 8,
+    "max_model_len": MAX_TOKENS,
+}
+
+
+def tiny_config(checkpoint, **vllm):
+    config = shipped_config("cluster/serve_gpu.yaml", model=str(checkpoint), name="tiny")
+    args = config["applications"][0]["args"]
+    args["replicas"]["engine"].update(num_gpus=0, num_cpus=0)
+    args["vllm"].update(vllm)
+    del args["vllm"]["engine_args"]["attention_backend"]
+    args["vllm"]["engine_args"].update(ENGINE_ARGS)
+    return config
+
+
+class Record:
+    """The requests that reached the model."""
+
+    def __init__(self, folder):
+        self._path = folder / "record.jsonl"
+        self.environment = ENVIRONMENT | {"JEV_TEST_RECORD": str(self._path)}
+
+    def take(self):
+        lines = self._path.read_text().splitlines()
+        self._path.write_text("")
+        return list(map(json.loads, lines))
