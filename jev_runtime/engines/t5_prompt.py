@@ -17,15 +17,15 @@ YES, NO = 0, 1
 @dataclass(frozen=True, slots=True)
 class Wording:
     order: Order
-    request: str | None = None  # asks for the word itself, in place of a letter
+    lettered: bool = True  # otherwise the reply is the word yes or no itself
 
 
 # There is no noise to vary, so these are all the draws that a yes/no question has.
 NOUL_WORDINGS = (
-    Wording((NO, YES)),
+    Wording((YES, NO), lettered=False),
+    Wording((NO, YES), lettered=False),
     Wording((YES, NO)),
-    Wording((YES, NO), "Answer yes or no."),
-    Wording((NO, YES), "No or yes?"),
+    Wording((NO, YES)),
 )
 
 
@@ -63,6 +63,7 @@ class T5Prompter:
         self._words = [tuple(ids[0] for ids in spellings) for spellings in words]
         self._marks = [encoder.markup(f"({letter})") for letter in letters]
         self._options, self._answer = encoder.markup("Options:"), encoder.markup("Answer:")
+        self._word_options, self._dash = encoder.markup("OPTIONS:"), encoder.markup("-")
 
     def sheets(self, context: Context, questions: Sequence[Question]) -> list[Sheet]:
         encode = self._encoder.text
@@ -81,14 +82,13 @@ class T5Prompter:
 
     def prompt(self, sheet: Sheet, wording: Wording) -> Prompt:
         shown = [sheet.options[option] for option in wording.order]
-        if wording.request is None:
+        if wording.lettered:
             marked = (mark + option for mark, option in zip(self._marks, shown, strict=False))
-            lines = [self._options, *marked]
-            closing, slot, spellings = self._answer, 1, self._letters[: len(shown)]
+            lines, closing = [self._options, *marked], self._answer
+            slot, spellings = 1, self._letters[: len(shown)]
         else:
-            lines = shown if any(len(option) > 1 for option in shown) else []
-            closing, slot = self._encoder.markup(wording.request), 0
-            spellings = [self._words[option] for option in wording.order]
+            lines, closing = [self._word_options, *(self._dash + option for option in shown)], []
+            slot, spellings = 0, [self._words[option] for option in wording.order]
 
         # This tokenizer splits at spaces and has no line breaks, so pieces join without a gap.
         asked = [token for line in (sheet.question, *lines) for token in line]

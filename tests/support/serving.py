@@ -28,8 +28,8 @@ def wait_until(condition, seconds):
     return result
 
 
-def shipped_config(name="serve_config.yaml", **args):
-    config = yaml.safe_load((ROOT / name).read_text())
+def shipped_config(file="serve_config.yaml", **args):
+    config = yaml.safe_load((ROOT / file).read_text())
     config["http_options"]["port"] = free_port()
     config["applications"][0]["args"].update(args)
     config["controller_options"]["runtime_env"]["env_vars"].update(
