@@ -63,7 +63,7 @@ class ReadSettings(_Section):
     joint: bool = False
     layout: Layout = "state_first"
 
-    threshold_share: Share = 0.3  # of ln(options); the gate while auto_threshold is unset
+    threshold_share: Share = 0.4  # of ln(options); the gate while auto_threshold is unset
     min_lead: Annotated[float, Field(gt=0, le=1)] = 0.3  # of the top option over the next
     min_agreement: Annotated[float, Field(gt=0.5, le=1)] = 1.0
     min_label_mass: Share = 0.5
