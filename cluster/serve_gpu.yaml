@@ -25,7 +25,7 @@ applications:
           enable_prefix_caching: true
           attention_backend: TRITON_ATTN
           async_scheduling: true
-          language_model_only: true
+          limit_mm_per_prompt: {image: 16, video: 0}
           max_model_len: 8192
           max_num_seqs: 32
       replicas:

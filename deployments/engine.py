@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from deployments.remote import as_value
 from jev_runtime.engines.base import start_engine
 from jev_runtime.errors import Refused, Unavailable
-from jev_runtime.questions import Context
-from jev_runtime.reads import Ask, Round
+from jev_runtime.questions import Context, Question
+from jev_runtime.reads import Ask, RawAsk, RawRead, Round, Thought
 from jev_runtime.settings import Settings
 
 
@@ -17,6 +17,14 @@ class Engine:
 
     async def read(self, context: Context, asks: Sequence[Ask]) -> Round | Refused | Unavailable:
         return await as_value(self._engine.read(context, asks))
+
+    async def think(
+        self, context: Context, questions: Sequence[Question], tokens: int
+    ) -> Thought | Refused | Unavailable:
+        return await as_value(self._engine.think(context, questions, tokens))
+
+    async def read_raw(self, ask: RawAsk) -> RawRead | Refused | Unavailable:
+        return await as_value(self._engine.read_raw(ask))
 
     async def ping(self) -> Refused | Unavailable | None:
         return await as_value(self._engine.check_health())

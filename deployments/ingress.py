@@ -1,7 +1,6 @@
 """The ingress deployment: the HTTP application, wired to the engines and the coordinator."""
 
 import asyncio
-from collections.abc import Sequence
 from typing import Any
 
 from fastapi import FastAPI
@@ -12,20 +11,15 @@ from deployments.remote import EngineClient, call
 from jev_runtime.api.app import build_api
 from jev_runtime.decide import Doubts, Findings
 from jev_runtime.errors import Unavailable
-from jev_runtime.questions import Context
-from jev_runtime.reads import Ask, Round
 from jev_runtime.settings import Settings
 
 READY_TIMEOUT_S = 2
 
 
-class _Backend:
+class _Backend(EngineClient):
     def __init__(self, engine: DeploymentHandle[Any], coordinator: DeploymentHandle[Any]) -> None:
-        self._engine = EngineClient(engine)
+        super().__init__(engine)
         self._coordinator = coordinator
-
-    async def read(self, context: Context, asks: Sequence[Ask]) -> Round:
-        return await self._engine.read(context, asks)
 
     async def confirm(self, doubts: Doubts) -> Findings:
         findings: Findings = await call(self._coordinator, "confirm", doubts)
@@ -34,7 +28,7 @@ class _Backend:
     async def check_ready(self) -> None:
         try:
             async with asyncio.timeout(READY_TIMEOUT_S):
-                await self._engine.ping()
+                await self.ping()
                 await call(self._coordinator, "ping")
         except TimeoutError:
             raise Unavailable("the engine or the coordinator is not answering") from None

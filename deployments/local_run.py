@@ -3,6 +3,7 @@
 import copy
 import importlib.util
 import json
+import os
 import re
 import signal
 import socket
@@ -20,7 +21,8 @@ from ray.serve.scripts import cli as serve_cli
 
 from deployments import config_file
 from deployments.config_file import ConfigFile
-from jev_runtime.api.app import EXAMPLE
+from jev_runtime.api.access import KEYS_VARIABLE, Access
+from jev_runtime.api.examples import SYSTEM_ONE
 from jev_runtime.settings import BadSettings, Settings
 
 MODEL_FILES = ["*.json", "*.safetensors", "*.model", "*.jinja"]
@@ -42,6 +44,7 @@ def run(path: Path, scratch: Path) -> None:
     """Ends only by raising `CannotServe` or `KeyboardInterrupt`."""
     try:
         config = config_file.load(path)
+        Access(config.settings.api_keys_file)
     except BadSettings as error:
         raise CannotServe(f"{path}: {error}") from None
     if config.settings.engine == "vllm" and importlib.util.find_spec("vllm") is None:
@@ -147,8 +150,11 @@ def _last_line(traceback: str) -> str:
 def _announce(config: ConfigFile) -> None:
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(config.host, config.host)
     url = f"http://{f'[{host}]' if ':' in host else host}:{config.port}{config.route_prefix}"
+    headers = "-H 'Content-Type: application/json'"
+    if config.settings.api_keys_file or KEYS_VARIABLE in os.environ:
+        headers += ' -H "Authorization: Bearer $KEY"'
     print(
         f"\njev-serve is ready at {url} with {config.settings.served_name}. Try:\n\n"
-        f"curl {url}/v1/systemone -H 'Content-Type: application/json' -d '{json.dumps(EXAMPLE)}'\n",
+        f"curl {url}/v1/systemone {headers} -d '{json.dumps(SYSTEM_ONE)}'\n",
         flush=True,
     )

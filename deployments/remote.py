@@ -9,8 +9,8 @@ from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
 
 from jev_runtime.errors import Refused, Unavailable
-from jev_runtime.questions import Context
-from jev_runtime.reads import Ask, Round
+from jev_runtime.questions import Context, Question
+from jev_runtime.reads import Ask, RawAsk, RawRead, Round, Thought
 
 T = TypeVar("T")
 
@@ -41,6 +41,14 @@ class EngineClient:
     async def read(self, context: Context, asks: Sequence[Ask]) -> Round:
         round_: Round = await call(self._handle, "read", context, asks)
         return round_
+
+    async def think(self, context: Context, questions: Sequence[Question], tokens: int) -> Thought:
+        thought: Thought = await call(self._handle, "think", context, questions, tokens)
+        return thought
+
+    async def read_raw(self, ask: RawAsk) -> RawRead:
+        read: RawRead = await call(self._handle, "read_raw", ask)
+        return read
 
     async def ping(self) -> None:
         await call(self._handle, "ping")

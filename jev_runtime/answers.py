@@ -23,6 +23,7 @@ class Certainty:
 class Answer:
     probabilities: tuple[float, ...]  # in the order of the question's options
     certainty: Certainty
+    warning: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,12 +31,14 @@ class Usage:
     input_tokens: int = 0
     cached_tokens: int = 0
     output_tokens: int = 0
+    thought_tokens: int = 0  # counted in output_tokens too
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
             self.input_tokens + other.input_tokens,
             self.cached_tokens + other.cached_tokens,
             self.output_tokens + other.output_tokens,
+            self.thought_tokens + other.thought_tokens,
         )
 
 
@@ -44,6 +47,8 @@ class Decision:
     answers: dict[str, Answer]
     usage: Usage
     warnings: tuple[str, ...]
+    skipped: tuple[str, ...] = ()
+    thought: str | None = None
 
 
 def likeliest(probabilities: Sequence[float]) -> int:

@@ -21,6 +21,8 @@ def state_seed(state: Content) -> bytes:
 def question_seed(state_seed: bytes, question: Question) -> bytes:
     digest = hashlib.sha256(state_seed)
     texts = [question.kind, question.instructions.text]
+    if question.given:
+        texts.append(question.given.text)
     for option in question.options:
         texts += [option.name, option.description.text]
     for text in texts:

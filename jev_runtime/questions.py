@@ -9,6 +9,7 @@ Kind = Literal["noul", "choice", "score"]
 Layout = Literal["state_first", "questions_first"]
 
 MAX_OPTIONS = 255
+IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +32,12 @@ class Content:
 
 
 @dataclass(frozen=True, slots=True)
+class Image:
+    data: bytes  # the file
+    marker: str  # made from a hash of the file; wherever a text holds it, the image is shown
+
+
+@dataclass(frozen=True, slots=True)
 class Option:
     name: str
     description: Content
@@ -46,6 +53,8 @@ class Question:
     kind: Kind
     instructions: Content
     options: tuple[Option, ...]
+    alone: bool = False  # never on a shared canvas
+    given: Content = Content()  # the answers that it depends on, written out
 
     @classmethod
     def noul(cls, instructions: Any, yes: Any = None, no: Any = None) -> "Question":
@@ -78,3 +87,13 @@ class Context:
     joint: bool = False
     steps: int = 1
     cache_salt: str | None = None
+    images: tuple[Image, ...] = ()
+    thought: str | None = None  # what the model thought before the reads
+
+
+@dataclass(frozen=True, slots=True)
+class Links:
+    """How a question waits on others, by their ids."""
+
+    depends_on: tuple[str, ...] = ()
+    ask_if: tuple[tuple[str, frozenset[int]], ...] = ()  # each id, and the options that will do

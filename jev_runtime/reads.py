@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from jev_runtime.answers import Usage
-from jev_runtime.questions import Context, Question
+from jev_runtime.questions import Context, Image, Question
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +36,43 @@ class Evidence:
 @dataclass(frozen=True, slots=True)
 class Round:
     evidence: tuple[Evidence, ...]  # one for each Ask, in order
+    usage: Usage
+
+
+@dataclass(frozen=True, slots=True)
+class Thought:
+    text: str
+    usage: Usage
+
+
+@dataclass(frozen=True, slots=True)
+class RawAsk:
+    """A read of a canvas that the caller has laid out itself."""
+
+    turns: tuple[tuple[str, str], ...]  # role and text
+    images: tuple[Image, ...]
+    thinking: bool
+    seed_canvas: list[int] | None
+    width: int | None
+    pinned: list[int] | None
+    steps: int
+    max_tokens: int | None
+    top_logprobs: int
+    token_ids: list[int] | None  # wanted in place of the top ones
+    cache_salt: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    id: int
+    text: str
+    logprob: float
+
+
+@dataclass(frozen=True, slots=True)
+class RawRead:
+    text: str
+    rows: list[tuple[Token, list[Token]]]  # each position's likeliest token, and those asked for
     usage: Usage
 
 

@@ -70,7 +70,7 @@ def conclude(evidence: Evidence, policy: Policy, cut_short: Reason | None = None
         verdict=verdict,
         reason=reason,
     )
-    return Answer(tally.mean, certainty)
+    return Answer(tally.mean, certainty, evidence.unreadable)
 
 
 class _Tally:

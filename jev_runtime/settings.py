@@ -14,10 +14,12 @@ from pydantic import (
 )
 
 from jev_runtime.engines import vllm_args
-from jev_runtime.questions import Layout
+from jev_runtime.questions import MAX_OPTIONS, Layout
 
 MAX_READS = 32
 MAX_STEPS = 48  # DiffusionGemma's own limit, to which vLLM would silently clamp
+MAX_THOUGHT = 4096
+MAX_BODY_BYTES = 48 << 20  # what crosses a hop must fit in one of Serve's gRPC messages
 
 DEFAULT_MODELS = {"cpu": "google/flan-t5-base", "vllm": "nvidia/diffusiongemma-26B-A4B-it-NVFP4"}
 
@@ -40,6 +42,8 @@ Samples = Annotated[
 ]
 Nats = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
+Think = Annotated[int, Field(ge=0, le=MAX_THOUGHT)]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=1)]
 
@@ -60,6 +64,7 @@ class ReadSettings(_Section):
     auto_threshold: Nats | None = None
     auto_max: ReadCount = 4
     steps: Steps = 1
+    think: Think = 0
     joint: bool = False
     layout: Layout = "state_first"
 
@@ -89,9 +94,17 @@ class VllmSettings(_Section):
 
 
 class LimitSettings(_Section):
-    body_bytes: Annotated[int, Field(ge=1, le=8 << 20)] = 4 << 20
+    body_bytes: Annotated[int, Field(ge=1, le=MAX_BODY_BYTES)] = 24 << 20
+    decompressed_bytes: Annotated[int, Field(ge=1, le=MAX_BODY_BYTES)] = 24 << 20
+    body_seconds: Seconds = 30
     nesting: Annotated[int, Field(ge=8, le=128)] = 64
-    questions: Count = 256
+    questions: Count = 512
+    options: Annotated[int, Field(ge=1, le=MAX_OPTIONS)] = MAX_OPTIONS
+    reads: Count = 4096
+    text_characters: Count = 2_000_000  # far past any model's tokens; it bounds the tokenizing
+    images: Annotated[int, Field(ge=0)] = 16
+    image_bytes: Count = 16 << 20
+    image_pixels: Annotated[int, Field(ge=1, le=80_000_000)] = 64_000_000
 
 
 class Replicas(_Section):
@@ -122,7 +135,8 @@ class Settings(_Section):
     engine: Literal["cpu", "vllm"]
     model: Annotated[str, Field(min_length=1)] | None = None
     name: Annotated[str, Field(min_length=1)] | None = None
-    aliases: list[str] = ["jev-*"]
+    aliases: list[str] = ["jev-*", "gpt-6-luna*"]
+    api_keys_file: Annotated[str, Field(min_length=1)] | None = None
     reads: ReadSettings = ReadSettings()
     cpu: CpuSettings = CpuSettings()
     vllm: VllmSettings = VllmSettings()
@@ -145,6 +159,8 @@ class Settings(_Section):
             raise ValueError("reads.joint needs engine: vllm")
         if self.engine == "cpu" and self.reads.steps > 1:
             raise ValueError("reads.steps above 1 needs engine: vllm")
+        if self.engine == "cpu" and self.reads.think:
+            raise ValueError("reads.think needs engine: vllm")
         return self
 
     @property

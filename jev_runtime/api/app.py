@@ -7,51 +7,79 @@ from typing import Any
 
 from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse
-from starlette.exceptions import HTTPException
 
-from jev_runtime.api import openapi
-from jev_runtime.api.body import read_json
-from jev_runtime.api.service import Backend, Service
-from jev_runtime.errors import Unavailable
-from jev_runtime.protocols import jev
-from jev_runtime.protocols.faults import Rejected, validate
-from jev_runtime.protocols.fields import unknown_field_warnings
+from jev_runtime.api import examples, exchange
+from jev_runtime.api.access import Access
+from jev_runtime.api.body import read_body
+from jev_runtime.api.openapi import add_schemas, documented
+from jev_runtime.api.service import FullBackend, Service
+from jev_runtime.protocols import chat_raw, chat_schema, decisions, jev
+from jev_runtime.protocols.chat import ChatRequest
+from jev_runtime.protocols.faults import validate
+from jev_runtime.protocols.openai_errors import OpenAIError
 from jev_runtime.settings import Settings
 
-EXAMPLE: dict[str, Any] = {
-    "state": "I was charged twice for March. Please refund the second payment.",
-    "questions": {"refund": {"type": "noul", "instructions": "Does the customer want a refund?"}},
-}
 
-
-def build_api(settings: Settings, backend: Backend) -> FastAPI:
-    service = Service(settings, backend)
+def build_api(settings: Settings, backend: FullBackend) -> FastAPI:
+    service, access, limits = (
+        Service(settings, backend),
+        Access(settings.api_keys_file),
+        settings.limits,
+    )
     started = int(time.time())
     app = FastAPI(title="jev-serve", version=version("jev-serve"), redoc_url=None)
-    for kind in (Rejected, Unavailable, HTTPException):
-        app.add_exception_handler(kind, _error_response)
+    app.add_middleware(exchange.RequestIds)
+    for kind in exchange.ERRORS:
+        app.add_exception_handler(kind, exchange.error_response)
+
+    def admit(http: Request) -> bytes:
+        return access.tenant(http.headers.get("authorization"))
 
     @app.post(
         "/v1/systemone",
         response_model=jev.SystemOneResponse,
-        responses={"default": {"model": jev.ErrorResponse, "description": "No answer"}},
-        openapi_extra=openapi.json_body(jev.SystemOneRequest, EXAMPLE),
+        **documented(jev.SystemOneRequest, examples.SYSTEM_ONE, jev.ErrorResponse),
     )
     async def system_one(http: Request) -> JSONResponse:
-        """Answers typed questions about a state."""
-        request = validate(jev.SystemOneRequest, await read_json(http, settings.limits))
+        """Answers typed questions about a state, in Jev's format."""
+        tenant = admit(http)
+        body = await read_body(http, limits, multipart=True)
+        request = validate(jev.SystemOneRequest, body.document)
         model = service.model_name(request.model)
-        questions = {id_: asked.question() for id_, asked in request.questions.items()}
-        decision = await service.decide(
-            request.inquiry(request.state, questions, settings.reads),
-            {id_: ("questions", id_) for id_ in questions},
-            unknown_field_warnings(request),
+        parsed = jev.parse(request, body.files, settings.reads, limits)
+        return JSONResponse(jev.response(request, await service.decide(parsed, tenant), model))
+
+    @app.post(
+        "/v1/decisions", **documented(decisions.DecisionsRequest, examples.DECISIONS, OpenAIError)
+    )
+    async def openai_decisions(http: Request) -> JSONResponse:
+        """The same, in the format of OpenAI's Decisions API."""
+        tenant = admit(http)
+        request = validate(decisions.DecisionsRequest, (await read_body(http, limits)).document)
+        model = service.model_name(request.model)
+        decision = await service.decide(decisions.parse(request, settings.reads, limits), tenant)
+        return JSONResponse(decisions.response(request, decision, model))
+
+    @app.post("/v1/chat/completions", **documented(ChatRequest, examples.CHAT, OpenAIError))
+    async def chat_completions(http: Request) -> JSONResponse:
+        """Answers a schema in the system message or, with `vllm_xargs`, reads a raw canvas."""
+        tenant = admit(http)
+        request = validate(ChatRequest, (await read_body(http, limits)).document)
+        model = service.model_name(request.model)
+        if request.vllm_xargs is not None:
+            read = await service.read_raw(chat_raw.parse(request, limits), tenant)
+            return JSONResponse(chat_raw.response(request, read, model))
+        schema = chat_schema.schema_of(request, limits)
+        parsed = chat_schema.parse(
+            request, schema, settings.reads, limits, settings.engine == "vllm"
         )
-        return JSONResponse(jev.response(request, decision, model))
+        decision = await service.decide(parsed, tenant)
+        return JSONResponse(chat_schema.response(schema, decision, model))
 
     @app.get("/v1/models")
-    async def models() -> dict[str, Any]:
+    async def models(http: Request) -> dict[str, Any]:
         """Lists the model, under `models` for Jev's clients and under `data` for OpenAI's."""
+        admit(http)
         name = settings.served_name
         description = f"{settings.checkpoint} on the {settings.engine} engine"
         day = datetime.fromtimestamp(started, UTC).date().isoformat()
@@ -72,17 +100,5 @@ def build_api(settings: Settings, backend: Backend) -> FastAPI:
         await backend.check_ready()
         return {"status": "ready"}
 
-    openapi.add_schemas(app, jev.SystemOneRequest)
+    add_schemas(app, jev.SystemOneRequest, decisions.DecisionsRequest, ChatRequest)
     return app
-
-
-async def _error_response(_: Request, error: Exception) -> JSONResponse:
-    headers = None
-    if isinstance(error, HTTPException):
-        headers = error.headers
-        kind = "not_found_error" if error.status_code == 404 else "invalid_request_error"
-        error = Rejected(error.status_code, kind, error.detail)
-    elif not isinstance(error, Rejected):
-        headers = {"Retry-After": "1"}
-        error = Rejected(503, "unavailable_error", str(error))
-    return JSONResponse(jev.error_response(error), error.status, headers)

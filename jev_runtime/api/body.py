@@ -1,25 +1,114 @@
-"""Reads a request's body, within the limits."""
+"""Reads a request's body, within the limits: compressed or not, JSON or multipart."""
 
+import asyncio
+import codecs
+import sys
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
+from python_multipart.multipart import parse_options_header
 from starlette.requests import ClientDisconnect, Request
 
-from jev_runtime.protocols.faults import Rejected
+from jev_runtime.api.multipart import split_parts
+from jev_runtime.protocols.faults import Invalid, Rejected, clip
 from jev_runtime.protocols.json_text import parse_json
 from jev_runtime.settings import LimitSettings
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
-async def read_json(request: Request, limits: LimitSettings) -> Any:
-    if request.headers.get("content-encoding", "identity") != "identity":
-        raise Rejected(415, "invalid_request_error", "the body must not be compressed")
-    body = bytearray()
+MAX_FRAMES = 64  # each costs a copy of the rest of the body
+_DECOMPRESSORS: dict[str, Callable[[], Any]] = {
+    "gzip": lambda: zlib.decompressobj(zlib.MAX_WBITS | 16),
+    "x-gzip": lambda: zlib.decompressobj(zlib.MAX_WBITS | 16),
+    "zstd": zstd.ZstdDecompressor,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Body:
+    document: Any
+    files: dict[str, bytes] = field(default_factory=dict)  # a multipart body's other parts
+
+
+async def read_body(request: Request, limits: LimitSettings, *, multipart: bool = False) -> Body:
+    encoding = request.headers.get("content-encoding", "").strip().lower() or "identity"
+    if encoding != "identity" and encoding not in _DECOMPRESSORS:
+        message = f"the body may be compressed with gzip or zstd, not {clip(encoding)!r}"
+        raise Rejected(415, "invalid_request_error", message)
+    data = await _receive(request, limits)
+    if encoding != "identity":
+        data = await asyncio.to_thread(_decompress, data, encoding, limits.decompressed_bytes)
+
+    media_type, options = parse_options_header(request.headers.get("content-type"))
+    if media_type.lower() != b"multipart/form-data":
+        charset = options.get(b"charset", b"").decode("latin-1")
+        return Body(parse_json(_as_utf8(data, charset), limits.nesting))
+    if not multipart:
+        raise Rejected(415, "invalid_request_error", "this route takes JSON, not multipart")
+    files = await asyncio.to_thread(
+        split_parts, data, options.get(b"boundary", b""), limits.images + 1
+    )
+    if "request" not in files:
+        raise Invalid.at((), "a multipart body needs a part named 'request' that holds the JSON")
+    return Body(parse_json(files.pop("request"), limits.nesting), files)
+
+
+async def _receive(request: Request, limits: LimitSettings) -> bytes:
+    too_large = f"the body is over the limit of {limits.body_bytes} bytes"
+    declared = request.headers.get("content-length", "")
+    if declared.isdecimal() and int(declared) > limits.body_bytes:
+        raise Rejected(413, "request_too_large", too_large)
+    chunks, size = [], 0
     try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > limits.body_bytes:
-                raise Rejected(
-                    413, "request_too_large", f"the body is over {limits.body_bytes} bytes"
-                )
+        async with asyncio.timeout(limits.body_seconds):
+            async for chunk in request.stream():
+                chunks.append(chunk)
+                if (size := size + len(chunk)) > limits.body_bytes:
+                    raise Rejected(413, "request_too_large", too_large)
+        return b"".join(chunks)
     except ClientDisconnect:
         raise Rejected(400, "invalid_request_error", "the body was cut short") from None
-    return parse_json(bytes(body), limits.nesting)
+    except TimeoutError:
+        message = f"the body took over {limits.body_seconds:g} seconds to arrive"
+        raise Rejected(408, "timeout_error", message) from None
+    finally:
+        chunks.clear()  # an error's traceback would keep them until the collector next runs
+
+
+def _decompress(data: bytes, encoding: str, limit: int) -> bytes:
+    output: bytes = b""
+    for _ in range(MAX_FRAMES):
+        frame = _DECOMPRESSORS[encoding]()
+        try:
+            output += frame.decompress(data, limit + 1 - len(output))
+        except (zlib.error, zstd.ZstdError):
+            break
+        if len(output) > limit:
+            del output
+            message = f"decompressed, the body is over the limit of {limit} bytes"
+            raise Rejected(413, "request_too_large", message)
+        if not frame.eof:
+            break
+        if not (data := frame.unused_data):
+            return output
+    raise Rejected(400, "invalid_request_error", f"the body is not whole, valid {encoding}")
+
+
+def _as_utf8(data: bytes, charset: str) -> bytes:
+    try:
+        codec = codecs.lookup(charset or "utf-8").name
+    except (LookupError, ValueError):
+        codec = "unknown"
+    if codec in ("utf-8", "utf-8-sig", "ascii"):
+        return data
+    if not codec.startswith(("utf-16", "utf-32", "iso8859", "cp125")):
+        raise Rejected(415, "invalid_request_error", f"send UTF-8, not {clip(charset)!r}")
+    try:
+        return data.decode(codec).encode()
+    except UnicodeError:
+        raise Invalid.at((), f"the body is not valid {codec}", "json_invalid") from None

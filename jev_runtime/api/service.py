@@ -1,30 +1,27 @@
 """What the routes share: a decision made within the limits, with faults put in wire terms."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
 from jev_runtime.answers import Decision
-from jev_runtime.decide import Doubts, Findings, Inquiry, decide
+from jev_runtime.api.access import cache_salt
+from jev_runtime.decide import Backend, decide
 from jev_runtime.errors import Refused
 from jev_runtime.protocols.faults import Invalid, Location, Rejected, clip
-from jev_runtime.questions import Context
-from jev_runtime.reads import Ask, Round
-from jev_runtime.settings import Settings
+from jev_runtime.protocols.fields import Parsed
+from jev_runtime.questions import Content
+from jev_runtime.reads import RawAsk, RawRead
+from jev_runtime.settings import LimitSettings, Settings
 
 
-class Backend(Protocol):
-    """The other deployments. Every method may raise `Unavailable`."""
-
-    async def read(self, context: Context, asks: Sequence[Ask]) -> Round: ...
-
-    async def confirm(self, doubts: Doubts) -> Findings: ...
+class FullBackend(Backend, Protocol):
+    async def read_raw(self, ask: RawAsk) -> RawRead: ...
 
     async def check_ready(self) -> None: ...
 
 
 class Service:
-    def __init__(self, settings: Settings, backend: Backend) -> None:
+    def __init__(self, settings: Settings, backend: FullBackend) -> None:
         self.settings = settings
         self.backend = backend
 
@@ -35,18 +32,59 @@ class Service:
             raise Rejected(404, "not_found_error", message)
         return name
 
-    async def decide(
-        self, inquiry: Inquiry, locations: Mapping[str, Location], warnings: Sequence[str]
-    ) -> Decision:
-        """`locations` says where in the body each question stands."""
-        count, limit = len(inquiry.questions), self.settings.limits.questions
-        if count > limit:
-            raise Invalid.at(("questions",), f"there are {count}, and the limit is {limit}")
+    async def decide(self, parsed: Parsed, tenant: bytes) -> Decision:
+        _check_limits(parsed, self.settings.limits)
+        inquiry = parsed.inquiry
+        salt = cache_salt(tenant, inquiry.context.cache_salt)
+        inquiry = replace(inquiry, context=replace(inquiry.context, cache_salt=salt))
         try:
-            decision = await decide(inquiry, self.backend.read, self.backend.confirm)
+            decision = await decide(inquiry, self.backend)
         except Refused as refusal:
-            if isinstance(refusal.subject, str):
-                raise Invalid.at((refusal.subject,), refusal.message) from None
-            id_ = next(id_ for id_, q in inquiry.questions.items() if q == refusal.subject)
-            raise Invalid.at(locations[id_], refusal.message) from None
-        return replace(decision, warnings=(*warnings, *decision.warnings))
+            raise Invalid.at(_location(refusal, parsed), refusal.message) from None
+        return replace(decision, warnings=(*parsed.warnings, *decision.warnings))
+
+    async def read_raw(self, ask: RawAsk, tenant: bytes) -> RawRead:
+        _check_length(sum(len(text) for _, text in ask.turns), self.settings.limits)
+        try:
+            return await self.backend.read_raw(
+                replace(ask, cache_salt=cache_salt(tenant, ask.cache_salt))
+            )
+        except Refused as refusal:
+            raise Invalid.at((str(refusal.subject),), refusal.message) from None
+
+
+def _check_limits(parsed: Parsed, limits: LimitSettings) -> None:
+    inquiry, policy = parsed.inquiry, parsed.inquiry.policy
+    if (count := len(inquiry.questions)) > limits.questions:
+        raise Invalid.at(("questions",), f"there are {count}, and the limit is {limits.questions}")
+    field, each = (
+        ("auto_max", policy.auto_max) if policy.samples == "auto" else ("samples", policy.samples)
+    )
+    if count * each > limits.reads:
+        message = (
+            f"{count} questions may take {count * each} reads, and the limit is {limits.reads}"
+        )
+        raise Invalid.at((field,), message)
+
+    characters = len(inquiry.context.state.text) + len(inquiry.context.instructions.text)
+    for id_, question in inquiry.questions.items():
+        if (options := len(question.options)) > limits.options:
+            message = f"it has {options} options, and the limit is {limits.options}"
+            raise Invalid.at(parsed.locations[id_], message)
+        characters += len(question.instructions.text)
+        characters += sum(len(o.name) + len(o.description.text) for o in question.options)
+    _check_length(characters, limits)
+
+
+def _check_length(characters: int, limits: LimitSettings) -> None:
+    if characters > (limit := limits.text_characters):
+        raise Invalid.at((), f"the texts have {characters} characters, and the limit is {limit}")
+
+
+def _location(refusal: Refused, parsed: Parsed) -> Location:
+    if isinstance(refusal.subject, str):
+        return (refusal.subject,)
+    as_sent = replace(refusal.subject, given=Content())
+    return next(
+        parsed.locations[id_] for id_, q in parsed.inquiry.questions.items() if q == as_sent
+    )

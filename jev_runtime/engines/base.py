@@ -5,13 +5,18 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from jev_runtime.questions import Content, Context, Question
-from jev_runtime.reads import Ask, Round
+from jev_runtime.reads import Ask, RawAsk, RawRead, Round, Thought
 from jev_runtime.settings import Settings
 
 
 class Engine(Protocol):
     async def read(self, context: Context, asks: Sequence[Ask]) -> Round:
         """Make one round of reads. Raises `Refused` or `Unavailable`."""
+
+    async def think(self, context: Context, questions: Sequence[Question], tokens: int) -> Thought:
+        """One thought about all the questions, of at most `tokens` tokens."""
+
+    async def read_raw(self, ask: RawAsk) -> RawRead: ...
 
     async def check_health(self) -> None:
         """Raises if the engine can no longer read."""

@@ -7,11 +7,13 @@ from typing import Any
 
 from jev_runtime.draws import Order, noise_token, option_order, question_seed, state_seed
 from jev_runtime.engines.canvas_labels import END_OF_TURN, LabelBook
-from jev_runtime.engines.gemma_prompt import JOINT_REPLY, ChatFrame, Prompter, question_block
+from jev_runtime.engines.chat_frame import ChatFrame
+from jev_runtime.engines.chat_prompt import JOINT_REPLY, Prompter, question_block
+from jev_runtime.engines.pictures import Picture, PictureEncoder
 from jev_runtime.engines.text import TextEncoder
 from jev_runtime.errors import Refused
 from jev_runtime.questions import Context, Question
-from jev_runtime.reads import Ask
+from jev_runtime.reads import Ask, RawAsk
 
 WIDTH_STEP = 16
 MAX_LABEL_IDS = 256  # vLLM's limit on logprob_token_ids
@@ -75,9 +77,11 @@ class CanvasPlanner:
         self._max_rows = max_rows
         self._max_tokens = max_tokens
 
-    def plan(self, context: Context, asks: Sequence[Ask]) -> list[Canvas]:
+    def plan(
+        self, context: Context, asks: Sequence[Ask], pictures: Sequence[Picture] = ()
+    ) -> list[Canvas]:
         """The round's canvases; each ask's slots come in the order of its draws."""
-        prompter = Prompter(self._frame, self._encoder, context)
+        prompter = Prompter(self._frame, self._encoder, context, pictures)
         base = state_seed(context.state)
         by_number: dict[int, list[_Draw]] = {}
         for index, ask in enumerate(asks):
@@ -87,21 +91,54 @@ class CanvasPlanner:
 
         canvases: list[Canvas] = []
         for _, draws in sorted(by_number.items()):
-            if context.joint:
-                canvases += self._pack(prompter, draws)
-            else:
-                canvases += (self._alone(prompter, draw) for draw in draws)
+            apart = [draw for draw in draws if draw.question.alone or not context.joint]
+            together = [draw for draw in draws if context.joint and not draw.question.alone]
+            canvases += (self._alone(prompter, draw) for draw in apart)
+            canvases += self._pack(prompter, together)
         return canvases
 
-    def _alone(self, prompter: Prompter, draw: _Draw) -> Canvas:
-        canvas = self._finish(prompter, self._extend(_Draft(), draw, joint=False), joint=False)
-        # vLLM does not check this, and past it the logprobs are silently wrong.
-        needed = len(canvas.prompt) + len(canvas.rows)
+    def thought_prompt(
+        self,
+        context: Context,
+        questions: Sequence[Question],
+        tokens: int,
+        pictures: Sequence[Picture] = (),
+    ) -> list[int]:
+        prompt = Prompter(self._frame, self._encoder, context, pictures).thought_prompt(questions)
+        # A thought is written in whole canvases.
+        self._check_fit(len(prompt) + tokens + -tokens % self._max_rows, "think")
+        return prompt
+
+    def raw_prompt(self, ask: RawAsk, pictures: Sequence[Picture] = ()) -> list[int]:
+        """As the template has it, with no thought added: the caller lays out the rest."""
+        width = ask.width or self._max_rows
+        if width > self._max_rows:
+            message = f"the canvas has {width} rows, and the limit is {self._max_rows}"
+            raise Refused(message, "vllm_xargs")
+        for field, ids in (("vllm_xargs", ask.seed_canvas), ("logprob_token_ids", ask.token_ids)):
+            if ids and max(ids) >= self._vocabulary_size:
+                raise Refused(f"token ids must be under {self._vocabulary_size}", field)
+        encode = PictureEncoder(self._encoder, pictures).text
+        trims = self._frame.trims
+        turns = [(role, encode(text.strip() if trims else text)) for role, text in ask.turns]
+        try:
+            prompt = self._frame.wrap(turns, ask.thinking)
+        except ValueError as error:
+            raise Refused(str(error), "messages") from None
+        self._check_fit(len(prompt) + width, "messages")
+        return prompt
+
+    def _check_fit(self, needed: int, subject: str | Question) -> None:
+        """vLLM does not check this, and past it the logprobs are silently wrong."""
         if needed > self._max_tokens:
-            raise Refused(
-                f"with the state it needs {needed} tokens, and the limit is {self._max_tokens}",
-                draw.question,
-            )
+            message = f"the read needs {needed} tokens, and the limit is {self._max_tokens}"
+            raise Refused(message, subject)
+
+    def _alone(self, prompter: Prompter, draw: _Draw) -> Canvas:
+        canvas = self._finish(
+            prompter, self._extend(prompter, _Draft(), draw, joint=False), joint=False
+        )
+        self._check_fit(len(canvas.prompt) + len(canvas.rows), draw.question)
         return canvas
 
     def _pack(self, prompter: Prompter, draws: list[_Draw]) -> Iterator[Canvas]:
@@ -111,7 +148,7 @@ class CanvasPlanner:
         while waiting:
             draft, fitted = _Draft(), None
             for draw in waiting:
-                draft = self._extend(draft, draw, joint=True)
+                draft = self._extend(prompter, draft, draw, joint=True)
                 canvas = self._finish(prompter, draft, joint=True)
                 if not self._fits(canvas):
                     break
@@ -128,7 +165,7 @@ class CanvasPlanner:
             and len(canvas.label_ids) <= MAX_LABEL_IDS
         )
 
-    def _extend(self, draft: _Draft, draw: _Draw, *, joint: bool) -> _Draft:
+    def _extend(self, prompter: Prompter, draft: _Draft, draw: _Draw, *, joint: bool) -> _Draft:
         order = option_order(draw.question, draw.seed, draw.number)
         labels = self._labels.assign(draw.question, order)
         line = len(draft.slots) + 1 if joint else None
@@ -149,7 +186,7 @@ class CanvasPlanner:
             lead_in, rows = [], (noise,)
             spellings = tuple((label.alone,) for label in labels)
         slot = Slot(draw.ask, len(draft.rows) + len(lead_in), order, spellings)
-        return _Draft((*draft.blocks, self._encoder.text(block)), rows, (*draft.slots, slot))
+        return _Draft((*draft.blocks, prompter.encode(block)), rows, (*draft.slots, slot))
 
     def _finish(self, prompter: Prompter, draft: _Draft, *, joint: bool) -> Canvas:
         blocks = (*draft.blocks, self._joint_reply) if joint else draft.blocks

@@ -5,7 +5,7 @@ from itertools import product
 from string import ascii_uppercase, digits
 
 from jev_runtime.draws import Order
-from jev_runtime.engines.gemma_prompt import EMPTY_THOUGHT
+from jev_runtime.engines.chat_prompt import EMPTY_THOUGHT
 from jev_runtime.engines.labels import tokens_in_place
 from jev_runtime.engines.text import TextEncoder
 from jev_runtime.errors import Refused

@@ -13,12 +13,12 @@ from jev_runtime.engines.batcher import Batcher
 from jev_runtime.engines.labels import to_read
 from jev_runtime.engines.t5_model import T5Model
 from jev_runtime.engines.t5_prompt import NOUL_WORDINGS, Sheet, T5Prompter, Wording, option_text
-from jev_runtime.engines.t5_text import readable
+from jev_runtime.engines.t5_text import cyrillic_share, readable
 from jev_runtime.engines.tasks import gather_or_cancel
 from jev_runtime.engines.text import TextEncoder
 from jev_runtime.errors import Refused
 from jev_runtime.questions import Context, Question
-from jev_runtime.reads import Ask, Evidence, Read, Round
+from jev_runtime.reads import Ask, Evidence, RawAsk, RawRead, Read, Round, Thought
 from jev_runtime.settings import BadSettings, CpuSettings
 
 
@@ -46,6 +46,8 @@ class CpuEngine:
             raise Refused("the cpu engine cannot read questions jointly", "joint")
         if context.steps > 1:
             raise Refused("the cpu engine has no denoising steps", "steps")
+        if context.images:
+            raise Refused("the cpu engine cannot see images", "images")
         plans = await asyncio.to_thread(self._plan, context, asks)
         usage = Usage()
 
@@ -64,6 +66,12 @@ class CpuEngine:
 
         evidence = await gather_or_cancel(map(follow, plans))
         return Round(tuple(evidence), usage)
+
+    async def think(self, context: Context, questions: Sequence[Question], tokens: int) -> Thought:
+        raise Refused("the cpu engine cannot think", "think")
+
+    async def read_raw(self, ask: RawAsk) -> RawRead:
+        raise Refused("the cpu engine has no canvas for a raw read", "vllm_xargs")
 
     async def check_health(self) -> None:
         """The model lives in this process, so it is there for as long as the process is."""
@@ -107,9 +115,7 @@ class CpuEngine:
             wordings = [Wording(tuple(longest[:widest]))]
         needed = max(len(self._prompter.prompt(sheet, wording).tokens) for wording in wordings)
         if needed > (limit := self._settings.max_prompt_tokens):
-            raise Refused(
-                f"with the state it needs {needed} tokens, and the limit is {limit}", question
-            )
+            raise Refused(f"the read needs {needed} tokens, and the limit is {limit}", question)
 
     def _question_fault(self, question: Question, sheet: Sheet) -> str | None:
         parts = [("the question", readable(question.instructions))]
@@ -122,7 +128,7 @@ class CpuEngine:
         return None
 
     def _unreadable(self, part: str, text: str) -> str | None:
-        share = self._encoder.unknown_share(text)
+        share = max(self._encoder.unknown_share(text), cyrillic_share(text))
         if share <= self._settings.max_unknown_share:
             return None
         return f"the model cannot read {share:.0%} of {part}: its vocabulary lacks those characters"

@@ -73,7 +73,8 @@ class T5Prompter:
             Sheet(
                 instructions,
                 state,
-                self._headed("Question:", question.instructions),
+                self._headed("Known:", question.given)
+                + self._headed("Question:", question.instructions),
                 [encode(option_text(question, option)) for option in question.options],
                 context.layout,
             )

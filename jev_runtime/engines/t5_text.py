@@ -6,6 +6,7 @@ from typing import Any
 
 from jev_runtime.questions import Content
 
+_CYRILLIC = re.compile(r"[\u0400-\u0481]")
 _BRACES = str.maketrans("{}", "()")
 # Only where it compares: in markup such as <b>, the sign carries no meaning worth words.
 _LESS_THAN = re.compile(r"<=|≤|<(?=\s*[-$€£]?\d)|(?<=\s)<(?=\s)")
@@ -15,6 +16,11 @@ def readable(content: Content) -> str:
     text = _flatten(json.loads(content.text), outermost=True) if content.is_json else content.text
     text = _LESS_THAN.sub(lambda sign: " less than " if sign[0] == "<" else " at most ", text)
     return text.replace("≥", " at least ").translate(_BRACES)
+
+
+def cyrillic_share(text: str) -> float:
+    """The vocabulary has some of these letters, so they pass for known, but none of the words."""
+    return len(_CYRILLIC.findall(text)) / max(1, sum(map(str.isalnum, text)))
 
 
 def _flatten(value: Any, outermost: bool = False) -> str:

@@ -1,11 +1,10 @@
 """Our additions to every wire format's response. Their names begin with `x_`."""
 
-from dataclasses import asdict
 from typing import NotRequired
 
 from typing_extensions import TypedDict
 
-from jev_runtime.answers import Certainty, Reason, Verdict
+from jev_runtime.answers import Certainty, Decision, Reason, Verdict
 
 
 class CertaintyFields(TypedDict):
@@ -18,8 +17,31 @@ class CertaintyFields(TypedDict):
     reason: NotRequired[Reason]
 
 
+class DecisionFields(TypedDict):
+    x_warnings: list[str]
+    x_skipped: list[str]
+    x_thought: NotRequired[str]
+
+
 def certainty_fields(certainty: Certainty) -> CertaintyFields:
-    fields = asdict(certainty)
-    if certainty.reason is None:
-        del fields["reason"]
-    return fields  # type: ignore[return-value]
+    fields: CertaintyFields = {
+        "entropy": certainty.entropy,
+        "label_mass": certainty.label_mass,
+        "reads": certainty.reads,
+        "agreement": certainty.agreement,
+        "stderr": certainty.stderr,
+        "verdict": certainty.verdict,
+    }
+    if certainty.reason is not None:
+        fields["reason"] = certainty.reason
+    return fields
+
+
+def decision_fields(decision: Decision) -> DecisionFields:
+    fields: DecisionFields = {
+        "x_warnings": list(decision.warnings),
+        "x_skipped": list(decision.skipped),
+    }
+    if decision.thought is not None:
+        fields["x_thought"] = decision.thought
+    return fields

@@ -1,19 +1,32 @@
-"""The optional request fields that every wire format shares."""
+"""The optional fields that every wire format shares, and the request that they all come to."""
 
-from collections.abc import Iterator, Mapping
-from typing import Annotated, Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag
 
 from jev_runtime.decide import Inquiry
 from jev_runtime.protocols.faults import Location, clip, dotted
-from jev_runtime.questions import Content, Context, Layout, Question
+from jev_runtime.protocols.images import Attachments
+from jev_runtime.questions import Content, Context, Layout, Links, Question
 from jev_runtime.resampling import Policy
-from jev_runtime.settings import Nats, ReadCount, ReadSettings, Samples, Steps, one_error
+from jev_runtime.settings import Nats, ReadCount, ReadSettings, Samples, Steps, Think, one_error
 
 Text = Annotated[
     str | dict[str, Any] | list[Any], one_error("Input should be a string, an object or an array")
 ]
+T = TypeVar("T")
+# Tagged, so that an error speaks only of the form that was sent.
+TextOrList = Annotated[
+    Annotated[str, Tag("text")] | Annotated[list[T], Tag("list")],
+    Discriminator(
+        lambda value: {str: "text", list: "list"}.get(type(value)),
+        custom_error_type="invalid_value",
+        custom_error_message="Input should be a string or an array",
+    ),
+]
+Salt = Annotated[str, Field(min_length=1, max_length=256)]
 
 MAX_NAMED_FIELDS = 10
 
@@ -22,6 +35,13 @@ class WireModel(BaseModel):
     """Unknown fields are let through, as the clients' own servers do, but never in silence."""
 
     model_config = ConfigDict(extra="allow", strict=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Parsed:
+    inquiry: Inquiry
+    locations: dict[str, Location]  # where in the body each question stands
+    warnings: list[str]
 
 
 class ReadFields(WireModel):
@@ -34,26 +54,44 @@ class ReadFields(WireModel):
     )
     auto_max: ReadCount | None = Field(None, description="The most reads of one question.")
     steps: Steps | None = Field(None, description="Denoising steps in a read.")
+    think: Think | None = Field(None, description="The most tokens of a thought before the reads.")
     joint: bool | None = Field(None, description="Lets questions share a canvas.")
     layout: Layout | None = Field(None, description="What comes first in the prompt.")
-    cache_salt: Annotated[str, Field(min_length=1, max_length=256)] | None = Field(
+    images: list[str] | None = Field(None, description="Data URLs, shown ahead of the state.")
+    cache_salt: Salt | None = Field(
         None, description="Only requests with the same salt share cached prefixes."
     )
 
     def inquiry(
-        self, state: Any, questions: Mapping[str, Question], defaults: ReadSettings
+        self,
+        state: Content,
+        questions: dict[str, Question],
+        links: dict[str, Links],
+        attachments: Attachments,
+        defaults: ReadSettings,
+        leading: Sequence[str] = (),
     ) -> Inquiry:
+        """`leading` are the markers of further images to show ahead of the state."""
+
         def chosen(field: str) -> Any:
             value = getattr(self, field)
             return getattr(defaults, field) if value is None else value
 
+        state = attachments.place(state)
+        instructions = attachments.place(Content.of(chosen("instructions")))
+        questions = {id_: attachments.place_in(question) for id_, question in questions.items()}
+        urls = (attachments.add_url(url, ("images", i)) for i, url in enumerate(self.images or ()))
+        if ahead := [*urls, *leading, *attachments.unplaced()]:
+            state = Content("".join(ahead) + state.text)
+
         context = Context(
-            Content.of(state),
-            Content.of(chosen("instructions")),
+            state,
+            instructions,
             layout=chosen("layout"),
             joint=chosen("joint"),
             steps=chosen("steps"),
             cache_salt=self.cache_salt,
+            images=attachments.images,
         )
         policy = Policy(
             samples=chosen("samples"),
@@ -64,7 +102,7 @@ class ReadFields(WireModel):
             min_agreement=defaults.min_agreement,
             min_label_mass=defaults.min_label_mass,
         )
-        return Inquiry(context, questions, policy)
+        return Inquiry(context, questions, policy, links, chosen("think"))
 
 
 def unknown_field_warnings(request: WireModel) -> list[str]:

@@ -2,15 +2,23 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 from typing_extensions import TypedDict
 
 from jev_runtime.answers import Answer, Decision, likeliest
 from jev_runtime.protocols.confidence import choice_confidence, expected_level, score_confidence
-from jev_runtime.protocols.extensions import CertaintyFields, certainty_fields
-from jev_runtime.protocols.faults import Invalid, Rejected
-from jev_runtime.protocols.fields import ReadFields, Text, WireModel
-from jev_runtime.questions import MAX_OPTIONS, Question
+from jev_runtime.protocols.extensions import (
+    CertaintyFields,
+    DecisionFields,
+    certainty_fields,
+    decision_fields,
+)
+from jev_runtime.protocols.faults import Invalid, Location, Rejected, clip
+from jev_runtime.protocols.fields import Parsed, ReadFields, Text, WireModel, unknown_field_warnings
+from jev_runtime.protocols.images import Attachments
+from jev_runtime.protocols.links import LinkFields, link
+from jev_runtime.questions import MAX_OPTIONS, Content, Question
+from jev_runtime.settings import LimitSettings, ReadSettings
 
 
 class NoulCriteria(WireModel):
@@ -18,7 +26,7 @@ class NoulCriteria(WireModel):
     false: Text | None = None
 
 
-class NoulQuestion(WireModel):
+class NoulQuestion(LinkFields):
     type: Literal["noul"]
     instructions: Text | None = None
     criteria: NoulCriteria | None = None
@@ -28,7 +36,7 @@ class NoulQuestion(WireModel):
         return Question.noul(self.instructions, criteria.true, criteria.false)
 
 
-class ChoiceQuestion(WireModel):
+class ChoiceQuestion(LinkFields):
     type: Literal["choice"]
     instructions: Text | None = None
     criteria: dict[str, Text | None] = Field(min_length=1, max_length=MAX_OPTIONS)
@@ -37,7 +45,7 @@ class ChoiceQuestion(WireModel):
         return Question.choice(self.instructions, self.criteria)
 
 
-class ScoreQuestion(WireModel):
+class ScoreQuestion(LinkFields):
     type: Literal["score"]
     instructions: Text | None = None
     criteria: list[Text] = Field(min_length=1, max_length=MAX_OPTIONS)
@@ -46,13 +54,33 @@ class ScoreQuestion(WireModel):
         return Question.score(self.instructions, self.criteria)
 
 
-AnyQuestion = Annotated[NoulQuestion | ChoiceQuestion | ScoreQuestion, Field(discriminator="type")]
+def _refuse_boxes(question: Any) -> Any:
+    if isinstance(question, dict) and question.get("type") == "box":
+        raise ValueError("box questions are not supported; ask a noul, a choice or a score")
+    return question
+
+
+AnyQuestion = Annotated[
+    NoulQuestion | ChoiceQuestion | ScoreQuestion,
+    Field(discriminator="type"),
+    BeforeValidator(_refuse_boxes),
+]
+
+
+class Asset(WireModel):
+    type: Literal["image"] | None = None
+    format: str | None = Field(None, description="Has no effect: the bytes tell the format.")
+    data_base64: str | None = None
+    part: str | None = Field(None, description="The multipart body's part that holds the file.")
 
 
 class SystemOneRequest(ReadFields):
     model: str | None = Field(None, description="A name from /v1/models, or an alias.")
     state: Text = Field(description="What the questions are about.")
     questions: dict[str, AnyQuestion] = Field(min_length=1, description="By ids of your choice.")
+    assets: dict[Annotated[str, Field(min_length=1, max_length=256)], Asset] | None = Field(
+        None, description="Images, each shown wherever its key stands in a text."
+    )
 
 
 class NoulAnswer(TypedDict):
@@ -84,11 +112,10 @@ class TokenUsage(TypedDict):
     x_cached_tokens: int
 
 
-class SystemOneResponse(TypedDict):
+class SystemOneResponse(DecisionFields):
     model: str
     answers: dict[str, NoulAnswer | ChoiceAnswer | ScoreAnswer]
     usage: TokenUsage
-    x_warnings: list[str]
 
 
 class FaultDetail(TypedDict):
@@ -106,6 +133,46 @@ class ErrorResponse(TypedDict):
     detail: list[FaultDetail] | ErrorDetail
 
 
+def parse(
+    request: SystemOneRequest,
+    files: dict[str, bytes],
+    defaults: ReadSettings,
+    limits: LimitSettings,
+) -> Parsed:
+    locations: dict[str, Location] = {id_: ("questions", id_) for id_ in request.questions}
+    questions = {id_: asked.question() for id_, asked in request.questions.items()}
+    questions, links = link(request.questions, questions, locations)
+
+    attachments, assets = Attachments(limits), request.assets or {}
+    for placeholder, asset in assets.items():
+        attachments.name(placeholder, _attach(asset, files, attachments, ("assets", placeholder)))
+    claimed = {asset.part for asset in assets.values()}
+    loose = [attachments.add_file(data, (n,)) for n, data in files.items() if n not in claimed]
+
+    state = Content.of(request.state)
+    inquiry = request.inquiry(state, questions, links, attachments, defaults, loose)
+    warnings = unknown_field_warnings(request)
+    if blank := [id_ for id_, question in questions.items() if _asks_nothing(question)]:
+        cause = "the model never sees an id, so a noul needs instructions or criteria"
+        warnings.append(f"{cause} (questions: {clip(', '.join(map(repr, blank)))})")
+    return Parsed(inquiry, locations, warnings)
+
+
+def _attach(asset: Asset, files: dict[str, bytes], attachments: Attachments, at: Location) -> str:
+    if asset.part is not None:
+        if asset.part not in files:
+            raise Invalid.at(at, f"the body has no part named {clip(asset.part)!r}")
+        return attachments.add_file(files[asset.part], at)
+    if asset.data_base64 is None:
+        raise Invalid.at(at, "an asset needs `part` or `data_base64`")
+    return attachments.add_base64(asset.data_base64, at)
+
+
+def _asks_nothing(question: Question) -> bool:
+    texts = (question.instructions, *(option.description for option in question.options))
+    return question.kind == "noul" and not any(texts)
+
+
 def response(request: SystemOneRequest, decision: Decision, model: str) -> SystemOneResponse:
     return {
         "model": model,
@@ -117,7 +184,7 @@ def response(request: SystemOneRequest, decision: Decision, model: str) -> Syste
             "output_tokens": decision.usage.output_tokens,
             "x_cached_tokens": decision.usage.cached_tokens,
         },
-        "x_warnings": list(decision.warnings),
+        **decision_fields(decision),
     }
 
 

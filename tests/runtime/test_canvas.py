@@ -1,5 +1,6 @@
 import math
 import os
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -7,7 +8,7 @@ from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
 from jev_runtime.engines.canvas import CanvasPlanner
-from jev_runtime.engines.gemma_prompt import EMPTY_THOUGHT
+from jev_runtime.engines.chat_prompt import EMPTY_THOUGHT
 from jev_runtime.engines.labels import log_sum, to_read
 from jev_runtime.errors import Refused, Unavailable
 from jev_runtime.questions import Content, Context, Question
@@ -114,6 +115,23 @@ def test_the_order_of_the_questions_changes_no_canvas(joint):
         return sorted((c.prompt, c.rows) for c in plan(*questions, joint=joint, draws=range(2)))
 
     assert laid_out(SPAM, TEAM, MOOD) == laid_out(MOOD, SPAM, TEAM)
+
+
+def test_a_question_asked_alone_shares_no_canvas():
+    canvases = plan(SPAM, replace(TEAM, alone=True), MOOD, joint=True)
+    assert sorted(sorted(slot.ask for slot in c.slots) for c in canvases) == [[0, 2], [1]]
+
+
+def test_reads_follow_the_thought_which_saw_no_labels():
+    [canvas] = plan(TEAM, thought="Hm<channel|>")
+    tokens = TOKENIZER.convert_ids_to_tokens(canvas.prompt)
+    assert (tokens.count("<|think|>"), tokens.count("<channel|>")) == (1, 1)
+    assert TOKENIZER.decode(canvas.prompt).endswith("<|channel>thought\nHm<channel|><channel|>")
+    prompt = PLANNER.thought_prompt(Context(Content("STATE"), Content()), [TEAM], 8)
+    assert TOKENIZER.decode(prompt).endswith(
+        "Question: Which team?\n- billing - money\n- sales<turn|>\n"
+        "<|turn>model\n<|channel>thought\n"
+    )
 
 
 def test_a_reread_changes_noise_and_order_but_not_the_prefix():

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from jev_runtime.api.access import cache_salt
 from jev_runtime.errors import Refused, Unavailable
 from jev_runtime.protocols.confidence import choice_confidence, score_confidence
 from tests.support.scripted import ScriptedBackend, api_client
@@ -38,6 +39,7 @@ def test_each_kind_of_answer():
         },
         "usage": {"input_tokens": 30, "output_tokens": 3, "x_cached_tokens": 0},
         "x_warnings": [],
+        "x_skipped": [],
     }
 
 
@@ -57,7 +59,7 @@ def test_request_fields_override_the_settings():
     [(default, first), (chosen, second)] = backend.rounds
     assert (default.instructions.text, len(first[0].draws)) == ("Be fair.", 2)
     assert (chosen.instructions.text, len(second[0].draws)) == ("", 3)
-    assert (chosen.layout, chosen.cache_salt) == ("questions_first", "s")
+    assert (chosen.layout, chosen.cache_salt) == ("questions_first", cache_salt(b"", "s"))
 
 
 @pytest.mark.parametrize(
@@ -71,7 +73,7 @@ def test_request_fields_override_the_settings():
         ({"questions": {"q": TEAM | {"criteria": ["a"]}}}, ["questions", "q", "choice"]),
         ({"questions": {"q": MOOD | {"criteria": {"0": "a"}}}}, ["questions", "q", "score"]),
         ({"questions": {"q": many_options(256)}}, ["questions", "q", "choice", "criteria"]),
-        ({"questions": dict.fromkeys(map(str, range(257)), REFUND)}, ["questions"]),
+        ({"questions": dict.fromkeys(map(str, range(513)), REFUND)}, ["questions"]),
         ({"samples": 0}, ["samples"]),
         ({"samples": True}, ["samples"]),
         ({"auto_threshold": -1}, ["auto_threshold"]),

@@ -1,10 +1,19 @@
 import pytest
 
-from tests.support.serving import serving, shipped_config
+from tests.support.serving import KEY, serving, shipped_config
 
 
 @pytest.fixture(scope="session")
 def service(tmp_path_factory):
     """Real Ray Serve in the mode that ships, with the real CPU model."""
     with serving(shipped_config(), tmp_path_factory.mktemp("service")) as launch:
+        yield launch
+
+
+@pytest.fixture(scope="session")
+def keyed_service(tmp_path_factory):
+    """The same behind a key, with a smaller model, for tests that do not judge the answers."""
+    config = shipped_config(model="google/flan-t5-small", limits={"body_seconds": 2})
+    with serving(config, tmp_path_factory.mktemp("keyed"), {"JEV_API_KEYS": KEY}) as launch:
+        launch.http.headers["Authorization"] = f"Bearer {KEY}"
         yield launch

@@ -76,6 +76,28 @@ def test_255_options_give_one_distribution(service):
     assert answer["choice"] == "dog"
 
 
+@pytest.mark.parametrize("count", [1, 27, 41, 61, 101])
+def test_any_number_of_options_sums_to_one(keyed_service, count):
+    answer = keyed_service.ask("", {"q": many_options(count)}, samples=2)["answers"]["q"]
+    assert len(answer["probabilities"]) == count
+    assert math.fsum(distribution(answer)) == pytest.approx(1, abs=1e-9)
+
+
+def test_options_that_differ_only_in_case_or_spacing_stay_apart(service):
+    names = ["billing", "Billing", "billing ", "sales"]
+    reply = service.ask(TICKET, {"q": TEAM | {"criteria": dict.fromkeys(names)}})
+    assert list(reply["answers"]["q"]["probabilities"]) == names
+    assert "two options look the same" in reply["x_warnings"][0]
+
+
+def test_a_dependent_question_sees_the_earlier_answer(service):
+    echo = TEAM | {"instructions": "Which team was chosen?"}
+    for name in ("sales", "technical"):
+        only = TEAM | {"criteria": {name: None}}
+        reply = service.ask("Hello.", {"a": only, "b": echo | {"depends_on": ["a"]}})
+        assert reply["answers"]["b"]["choice"] == name
+
+
 def test_a_json_state_is_read(service):
     question = {
         "type": "choice",
@@ -87,7 +109,7 @@ def test_a_json_state_is_read(service):
         assert (reply["answers"]["q"]["choice"], reply["x_warnings"]) == (plan, [])
 
 
-@pytest.mark.parametrize("state", ["Верните мне деньги, пожалуйста.", {"text": "请给我退款。"}])
+@pytest.mark.parametrize("state", ["Это не так.", {"text": "请给我退款。"}])
 def test_unreadable_text_is_answered_with_a_warning(service, state):
     reply = service.ask(state, QUESTIONS)
     assert "cannot read" in reply["x_warnings"][0]
@@ -108,7 +130,7 @@ def test_a_prompt_over_the_limit_is_refused_with_both_numbers(service):
     assert "limit is 2048" in fault["msg"]
 
 
-@pytest.mark.parametrize(("field", "value"), [("joint", True), ("steps", 2)])
+@pytest.mark.parametrize(("field", "value"), [("joint", True), ("steps", 2), ("think", 8)])
 def test_what_the_cpu_engine_cannot_do_is_named(service, field, value):
     response = service.post(TICKET, QUESTIONS, **{field: value})
     assert (response.status_code, response.json()["detail"][0]["loc"]) == (422, ["body", field])

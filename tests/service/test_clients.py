@@ -1,9 +1,15 @@
+import asyncio
+import json
 import re
 import subprocess
 
-from typesafe_sdk import Choice, Noul, Score, TypeSafeClient
+import openai
+import pytest
+import typesafe_sdk
+from typesafe_sdk import AsyncTypeSafeClient, Choice, Noul, Score, TypeSafeClient
 
-from tests.support.serving import ROOT
+from tests.support.pictures import image_file
+from tests.support.serving import KEY, ROOT
 from tests.support.ticket import MOOD, REFUND, TEAM, TICKET
 
 
@@ -25,6 +31,75 @@ def test_typesafe_sdk_parses_every_answer(service):
     assert reply.answers["refund"].noul > 0.5
     assert reply.answers["team"].choice == "billing"
     assert reply.answers["mood"].score > 1
+
+
+@pytest.mark.parametrize(("compression", "encoding"), [("zstd", "zstd"), (False, None)])
+def test_typesafe_sdk_async_and_compressed(keyed_service, compression, encoding):
+    async def ask():
+        options = {"api_key": KEY, "timeout": 120, "compression": compression}
+        async with AsyncTypeSafeClient(base_url=keyed_service.url, **options) as client:
+            return await client.system_one(TICKET * 20, {"q": REFUND})
+
+    reply = asyncio.run(ask())
+    plain = keyed_service.ask(TICKET * 20, {"q": REFUND})
+    assert reply.raw_http_response.request.headers.get("content-encoding") == encoding
+    assert reply.answers["q"].noul == pytest.approx(plain["answers"]["q"]["noul"])
+
+
+def test_typesafe_sdk_raises_its_own_errors(keyed_service):
+    def ask(key, state):
+        with TypeSafeClient(base_url=keyed_service.url, api_key=key, timeout=120) as client:
+            client.system_one(state, {"q": REFUND})
+
+    with pytest.raises(typesafe_sdk.TypeSafeAuthenticationError) as caught:
+        ask("wrong", TICKET)
+    assert caught.value.request_id
+    with pytest.raises(typesafe_sdk.TypeSafeUnprocessableEntityError, match="cannot see images"):
+        ask(KEY, [TICKET * 20, typesafe_sdk.Image(image_file())])
+
+
+def test_openai_decisions(service):
+    client = openai.OpenAI(
+        base_url=f"{service.url}/v1", api_key="unused", _strict_response_validation=True
+    )
+    choices = [{"value": name, "description": text} for name, text in TEAM["criteria"].items()]
+    levels = [{"label": label} for label in MOOD["criteria"]]
+    reply = client.decisions.create(
+        model="gpt-6-luna",
+        input=TICKET,
+        questions=[
+            {"type": "predicate", "instructions": REFUND["instructions"]},
+            {"type": "choice", "instructions": TEAM["instructions"], "choices": choices},
+            {"type": "score", "instructions": MOOD["instructions"], "levels": levels},
+        ],
+    )
+    refund, team, mood = reply.answers
+    assert (refund.probability > 0.5, team.choice, mood.score > 1) == (True, "billing", True)
+    assert [model.id for model in client.models.list()] == [reply.model]
+
+
+def test_openai_chat_with_a_schema(service):
+    client = openai.OpenAI(
+        base_url=f"{service.url}/v1", api_key="unused", _strict_response_validation=True
+    )
+    options = [{"name": name, "description": text} for name, text in TEAM["criteria"].items()]
+    team = {
+        "id": "team",
+        "type": "choice",
+        "instructions": TEAM["instructions"],
+        "options": options,
+    }
+    messages = [
+        {"role": "system", "content": json.dumps({"questions": [team]})},
+        {"role": "user", "content": TICKET},
+    ]
+    reply = client.chat.completions.create(model="jev-latest", messages=messages)
+    assert json.loads(reply.choices[0].message.content)["answers"]["team"]["choice"] == "billing"
+    with pytest.raises(openai.BadRequestError, match="no canvas") as caught:
+        client.chat.completions.create(
+            model="jev-latest", messages=messages, extra_body={"vllm_xargs": {}}
+        )
+    assert caught.value.param == "vllm_xargs"
 
 
 def test_the_printed_curl_and_the_readmes_both_work(service):

@@ -1,5 +1,7 @@
 """A scripted engine, and an HTTP client for an application built on one."""
 
+import math
+
 from fastapi.testclient import TestClient
 
 from jev_runtime.answers import Usage
@@ -7,8 +9,10 @@ from jev_runtime.api.app import build_api
 from jev_runtime.decide import confirm
 from jev_runtime.errors import Unavailable
 from jev_runtime.protocols.fields import ReadFields
-from jev_runtime.reads import Evidence, Read, Round
-from jev_runtime.settings import ReadSettings, Settings
+from jev_runtime.protocols.images import Attachments
+from jev_runtime.questions import Content
+from jev_runtime.reads import Evidence, RawRead, Read, Round, Thought, Token
+from jev_runtime.settings import LimitSettings, ReadSettings, Settings
 
 
 def sure_of_first(question, draw):
@@ -23,6 +27,7 @@ class ScriptedBackend:
         self.script = script
         self.rounds = []
         self.doubts = []
+        self.raw_asks = []
         self.coordinator_up = True
 
     async def read(self, context, asks):
@@ -33,6 +38,14 @@ class ScriptedBackend:
         )
         reads = sum(len(ask.draws) for ask in asks)
         return Round(evidence, Usage(10 * reads, 0, reads))
+
+    async def think(self, context, questions, tokens):
+        return Thought(f"about {len(questions)}", Usage(10, 0, tokens, tokens))
+
+    async def read_raw(self, ask):
+        self.raw_asks.append(ask)
+        token = Token(7, "é", -math.inf)
+        return RawRead("é", [(token, [token])], Usage(10, 0, 1))
 
     async def confirm(self, doubts):
         await self.check_ready()
@@ -45,7 +58,11 @@ class ScriptedBackend:
 
 
 def policy(**overrides):
-    return ReadFields().inquiry("", {}, ReadSettings(**overrides)).policy
+    return (
+        ReadFields()
+        .inquiry(Content(), {}, {}, Attachments(LimitSettings()), ReadSettings(**overrides))
+        .policy
+    )
 
 
 def api_client(backend=None, **settings):

@@ -1,11 +1,12 @@
 """Runs the service as `make serve` does, from a shipped config, on ports of its own."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -13,6 +14,7 @@ import psutil
 import yaml
 
 ROOT = Path(__file__).parents[2]
+KEY = "a-test-key"
 
 
 def free_port():
@@ -42,7 +44,8 @@ def shipped_config(file="serve_config.yaml", **args):
 
 class Launch:
     def __init__(self, config, folder, env=None):
-        self.url = f"http://127.0.0.1:{config['http_options']['port']}"
+        self.port = config["http_options"]["port"]
+        self.url = f"http://127.0.0.1:{self.port}"
         self.http = httpx.Client(base_url=self.url, timeout=300, trust_env=False)
         self._log = folder / "serve.log"
         path = folder / "serve.yaml"
@@ -62,6 +65,28 @@ class Launch:
 
     def processes(self):
         return psutil.Process(self.process.pid).children(recursive=True)
+
+    def logs(self):
+        """All that the launcher and Ray's processes have logged."""
+        [folder] = {
+            Path(argument.removeprefix("--log_dir="))
+            for process in self.processes()
+            for argument in process.cmdline()
+            if argument.startswith("--log_dir=")
+        }
+        files = (file for file in folder.rglob("*") if file.is_file())
+        return self.output + "".join(file.read_text(errors="replace") for file in files)
+
+    def peak_memory(self, reset=False):
+        """The sum of each process's greatest resident size since the last reset."""
+        total = 0
+        for process in self.processes():
+            with suppress(OSError, TypeError):  # it has ended
+                if reset:
+                    Path(f"/proc/{process.pid}/clear_refs").write_text("5")
+                status = Path(f"/proc/{process.pid}/status").read_text()
+                total += int(re.search(r"VmHWM:\s*(\d+)", status)[1]) << 10
+        return total
 
     def ask(self, state, questions, **fields):
         response = self.post(state, questions, **fields)

@@ -21,6 +21,7 @@ MARKUP = [
 ]
 TEMPLATE = """\
 {{- bos_token -}}
+{{- '<|think|>' if enable_thinking -}}
 {%- for message in messages -%}
   {{- '<|turn>' + message.role + '\\n' + message.content + '<turn|>\\n' -}}
 {%- endfor -%}

@@ -67,7 +67,7 @@ def build_checkpoint(folder):
         "pad_token_id": tokenizer.pad_token_id,
         "eos_token_id": token_id(["<eos>", "<turn|>"]),
         "max_new_tokens": 256,
-        "max_denoising_steps": 48,
+        "max_denoising_steps": 3,
         "t_min": 0.4,
         "t_max": 0.8,
         "stability_threshold": 1,

@@ -1,60 +1,51 @@
-"""The prompt of a canvas read: Gemma's chat turns around the state and the questions."""
+"""The prompt of a read on vLLM: chat turns around the state and the questions."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from jev_runtime.draws import Order
+from jev_runtime.engines.chat_frame import ChatFrame
+from jev_runtime.engines.pictures import Picture, PictureEncoder
 from jev_runtime.engines.text import TextEncoder
 from jev_runtime.questions import Context, Option, Question
 
-EMPTY_THOUGHT = "<|channel>thought\n<channel|>"
+OPEN_THOUGHT, CLOSE_THOUGHT = "<|channel>thought\n", "<channel|>"
+EMPTY_THOUGHT = OPEN_THOUGHT + CLOSE_THOUGHT
 JOINT_REPLY = 'Give each answer on its own line, in order, written as "number: answer".'
-
-_SYSTEM, _USER = "@SYSTEM@", "@USER@"
-
-
-class ChatFrame:
-    """The checkpoint's chat template, rendered once with gaps, so no caller's text enters it."""
-
-    def __init__(self, tokenizer: Any, encoder: TextEncoder) -> None:
-        def render(*turns: tuple[str, str]) -> list[list[int]]:
-            messages = [{"role": role, "content": gap} for role, gap in turns]
-            text = tokenizer.apply_chat_template(
-                messages, tokenize=False, add_generation_prompt=True, enable_thinking=False
-            )
-            # Some templates append the empty thought and some do not; it must be there once.
-            text = text.removesuffix(EMPTY_THOUGHT) + EMPTY_THOUGHT
-            pieces = text.replace(_SYSTEM, _USER).split(_USER)
-            if len(pieces) != len(turns) + 1:
-                raise ValueError("the model's chat template drops or repeats a message")
-            return [encoder.markup(piece) for piece in pieces]
-
-        self._plain = render(("user", _USER))
-        self._with_system = render(("system", _SYSTEM), ("user", _USER))
-
-    def wrap(self, system: list[int], user: list[int]) -> list[int]:
-        if system:
-            opening, between, closing = self._with_system
-            return [*opening, *system, *between, *user, *closing]
-        opening, closing = self._plain
-        return [*opening, *user, *closing]
 
 
 class Prompter:
     """Builds the prompts of one round. The state is tokenized once for all of them."""
 
-    def __init__(self, frame: ChatFrame, encoder: TextEncoder, context: Context) -> None:
+    def __init__(
+        self, frame: ChatFrame, encoder: TextEncoder, context: Context, pictures: Sequence[Picture]
+    ) -> None:
+        self.encode = PictureEncoder(encoder, pictures).text
         self._frame = frame
         self._layout = context.layout
-        self._instructions = encoder.text(context.instructions.text)
-        self._state = encoder.text(context.state.text)
+        self._instructions = self.encode(context.instructions.text)
+        self._state = self.encode(context.state.text)
         self._gap = encoder.text("\n\n")
+        self._thinking = context.thought is not None
+        self._open = encoder.markup(OPEN_THOUGHT)
+        self._thought = encoder.text(context.thought or "") + encoder.markup(CLOSE_THOUGHT)
 
     def prompt(self, blocks: Sequence[list[int]]) -> list[int]:
         """`blocks` are the tokenized paragraphs that put the questions."""
+        return self._up_to_the_thought(blocks, self._thinking) + self._thought
+
+    def thought_prompt(self, questions: Sequence[Question]) -> list[int]:
+        """Without labels, which change from read to read; sorted, so that order is no matter."""
+        blocks = sorted({_unlabelled_block(question) for question in questions})
+        return self._up_to_the_thought(list(map(self.encode, blocks)), thinking=True)
+
+    def _up_to_the_thought(self, blocks: Sequence[list[int]], thinking: bool) -> list[int]:
         if self._layout == "questions_first":
-            return self._frame.wrap(self._join(self._instructions, *blocks), self._state)
-        return self._frame.wrap(self._instructions, self._join(self._state, *blocks))
+            system, user = self._join(self._instructions, *blocks), self._state
+        else:
+            system, user = self._instructions, self._join(self._state, *blocks)
+        turns = [("system", system), ("user", user)] if system else [("user", user)]
+        # Some templates append the empty thought and some do not; there must be one thought.
+        return self._frame.wrap(turns, thinking, without=EMPTY_THOUGHT) + self._open
 
     def _join(self, *paragraphs: list[int]) -> list[int]:
         joined: list[int] = []
@@ -68,7 +59,7 @@ def question_block(
 ) -> str:
     """`labels` has one label for each place; `number` is the line on a joint canvas."""
     heading = "Question:" if number is None else f"Question {number}:"
-    lines = []
+    lines = [f"Already answered:\n{question.given.text}\n"] if question.given else []
     if question.instructions or number is not None:
         lines.append(f"{heading} {question.instructions.text}".rstrip())
     for label, index in zip(labels, order, strict=True):
@@ -83,6 +74,11 @@ def question_block(
         target = "level" if question.kind == "score" else "option"
         lines.append(f"Reply with just the best {target}'s {label_kind}.")
     return "\n".join(lines)
+
+
+def _unlabelled_block(question: Question) -> str:
+    texts = (_option_text(question, option) or option.name for option in question.options)
+    return "\n- ".join([f"Question: {question.instructions.text}", *texts])
 
 
 def _option_text(question: Question, option: Option) -> str:
