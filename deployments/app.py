@@ -1,5 +1,6 @@
 """The application builder that a Serve config names: `deployments.app:build`."""
 
+import re
 from typing import Any
 
 from ray import serve
@@ -7,28 +8,63 @@ from ray import serve
 from deployments.coordinator import Coordinator
 from deployments.engine import Engine
 from deployments.ingress import Ingress
+from deployments.ray_internals import prefix_routing
+from jev_runtime.engines.base import Starter, start_engine
 from jev_runtime.settings import Replicas, Settings
+
+# Serve answers in plain text past its own limit, so the ingress's JSON 429 must come first.
+INGRESS_HEADROOM = 4
 
 
 def build(args: dict[str, Any]) -> serve.Application:
-    settings = Settings.parse(args)
+    return assemble(Settings.parse(args), start_engine)
+
+
+def assemble(settings: Settings, start: Starter) -> serve.Application:
+    def deployment(kind: Any, replicas: Replicas, gpus: float = 0, **options: Any) -> Any:
+        defaults: dict[str, Any] = {
+            "autoscaling_config": _autoscaling(replicas),
+            "max_ongoing_requests": replicas.max_ongoing_requests,
+            "ray_actor_options": {"num_cpus": replicas.num_cpus, "num_gpus": gpus},
+            # A replica that is told to stop has time to finish all that it has taken.
+            "graceful_shutdown_timeout_s": settings.limits.deadline_seconds + 5,
+            "health_check_period_s": 2,
+            "health_check_timeout_s": 15,
+            "logging_config": {"enable_access_log": False},  # the ingress writes its own
+            # A model that cannot load seldom loads at the tenth try, and each try takes minutes.
+            "max_constructor_retry_count": 2,
+        }
+        return serve.deployment(kind, **defaults | options)
+
+    engines = {
+        name: deployment(
+            Engine,
+            pool.replicas,
+            pool.gpus,
+            name="Engine-" + re.sub(r"[^\w.-]", "-", name) if settings.pools else "Engine",
+            max_queued_requests=pool.replicas.max_queued_requests,
+            request_router_config=prefix_routing(spill_at=pool.replicas.target_ongoing_requests),
+        ).bind(pool, start)
+        for name, pool in settings.all_pools.items()
+    }
     replicas = settings.replicas
-    engine = _deployment(Engine, replicas.engine, settings.gpus_per_engine).bind(settings)
-    coordinator = _deployment(Coordinator, replicas.coordinator).bind(engine)
-    return _deployment(Ingress, replicas.ingress).bind(settings, engine, coordinator)
+    coordinator = deployment(
+        Coordinator,
+        replicas.coordinator,
+        max_queued_requests=replicas.coordinator.max_ongoing_requests,
+    ).bind(engines)
+    ingress: serve.Application = deployment(
+        Ingress,
+        replicas.ingress,
+        max_ongoing_requests=replicas.ingress.max_ongoing_requests * INGRESS_HEADROOM,
+        user_config={"reads": {}},  # so that removing one from the config file undoes it
+    ).bind(settings, engines, coordinator)
+    return ingress
 
 
-def _deployment(kind: type, replicas: Replicas, gpus: float = 0) -> serve.Deployment:
-    deployment: serve.Deployment = serve.deployment(
-        kind,
-        autoscaling_config={
-            "min_replicas": replicas.min_replicas,
-            "max_replicas": replicas.max_replicas,
-            "target_ongoing_requests": replicas.target_ongoing_requests,
-        },
-        max_ongoing_requests=replicas.max_ongoing_requests,
-        ray_actor_options={"num_cpus": replicas.num_cpus, "num_gpus": gpus},
-        # A model that cannot load seldom loads at the tenth try, and each try takes minutes.
-        max_constructor_retry_count=2,
-    )
-    return deployment
+def _autoscaling(replicas: Replicas) -> dict[str, Any]:
+    keys = {"min_replicas", "max_replicas", "target_ongoing_requests"}
+    keys |= {"upscale_delay_s", "downscale_delay_s", "look_back_period_s"}
+    return replicas.model_dump(include=keys) | {
+        "metrics_interval_s": replicas.look_back_period_s / 4
+    }

@@ -42,7 +42,12 @@ def load(path: Path) -> ConfigFile:
     [application] = config.applications
     http = config.http_options
     prefix = (application.route_prefix or "").rstrip("/")
-    return ConfigFile(document, http.host, http.port, prefix, Settings.parse(application.args))
+    settings = Settings.parse(application.args)
+    for deployment in application.deployments:
+        if isinstance(deployment.user_config, dict):
+            settings.reconfigured(deployment.user_config)
+    host = http.host if "host" in http.model_fields_set else "127.0.0.1"
+    return ConfigFile(document, host, http.port, prefix, settings)
 
 
 def _unknown_keys(given: Any, parsed: Any, path: str) -> Iterator[str]:

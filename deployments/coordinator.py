@@ -1,19 +1,32 @@
-"""The coordinator deployment: re-reads uncertain questions and weighs their agreement."""
+"""The coordinator deployment: re-reads uncertain questions, and escalates doubtful ones."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ray.serve import metrics as serve_metrics
 from ray.serve.handle import DeploymentHandle
 
-from deployments.remote import EngineClient
-from jev_runtime.decide import Doubts, Findings, confirm
+from deployments.pools import Pools
+from deployments.remote import as_value
+from jev_runtime import coordination
+from jev_runtime.coordination import Doubts, Findings
+from jev_runtime.errors import Refused, Unavailable
+from jev_runtime.metrics import Metrics
+from jev_runtime.questions import Context, Question
+from jev_runtime.resampling import Policy
 
 
 class Coordinator:
-    def __init__(self, engine: DeploymentHandle[Any]) -> None:
-        self._engine = EngineClient(engine)
+    def __init__(self, engines: Mapping[str, DeploymentHandle[Any]]) -> None:
+        self._pools = Pools(engines, Metrics(serve_metrics))
 
-    async def confirm(self, doubts: Doubts) -> Findings:
-        return await confirm(doubts, self._engine.read)
+    async def confirm(self, doubts: Doubts) -> Findings | Refused | Unavailable:
+        return await as_value(coordination.confirm(doubts, self._pools.read))
+
+    async def escalate(
+        self, context: Context, questions: Sequence[Question], policy: Policy
+    ) -> Findings | Refused | Unavailable:
+        return await as_value(coordination.escalate(context, questions, policy, self._pools.read))
 
     async def ping(self) -> None:
         """Returning is the whole answer."""

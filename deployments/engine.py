@@ -1,38 +1,91 @@
 """The engine deployment: one model in each replica."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Coroutine, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
 
-from deployments.remote import as_value
-from jev_runtime.engines.base import start_engine
+from ray import serve
+from ray.serve import metrics as serve_metrics
+
+from deployments.remote import ReplicaFailed
+from jev_runtime.engines.base import Reports, Starter, trial_read
+from jev_runtime.engines.supervisor import Supervisor
 from jev_runtime.errors import Refused, Unavailable
+from jev_runtime.metrics import Metrics
 from jev_runtime.questions import Context, Question
 from jev_runtime.reads import Ask, RawAsk, RawRead, Round, Thought
-from jev_runtime.settings import Settings
+from jev_runtime.settings import Pool
+
+T = TypeVar("T")
+Failure = Refused | ReplicaFailed
 
 
 class Engine:
     # Asynchronous, because vLLM must be started on the loop that serves its reads.
-    async def __init__(self, settings: Settings) -> None:  # type: ignore[misc]
-        self._engine = await start_engine(settings)
+    async def __init__(self, pool: Pool, start: Starter) -> None:  # type: ignore[misc]
+        self._id: str = serve.get_replica_context().replica_id.unique_id
+        self._metrics, self._labels = Metrics(serve_metrics), {"pool": pool.served_name}
+        self._shed_at = pool.replicas.shed_share * pool.replicas.max_ongoing_requests
+        self._supervisor = Supervisor(pool.replicas.stall_seconds)
+        reports = Reports(
+            progress=self._supervisor.note_progress,
+            batch=lambda size: self._metrics.batch_size.observe(size, self._labels),
+        )
+        self._engine = await start(pool, reports)
+        # A model that loads but cannot read should fail the start, not the first caller.
+        await trial_read(self._engine)
 
-    async def read(self, context: Context, asks: Sequence[Ask]) -> Round | Refused | Unavailable:
-        return await as_value(self._engine.read(context, asks))
+    async def read(self, context: Context, asks: Sequence[Ask]) -> Round | Failure:
+        round_ = await self._run(self._engine.read(context, asks))
+        if not isinstance(round_, Round):
+            return round_
+        usage = round_.usage
+        counts = {"yes": usage.cached_tokens, "no": usage.input_tokens - usage.cached_tokens}
+        for cached, count in counts.items():
+            if count:
+                self._metrics.prompt_tokens.inc(count, self._labels | {"cached": cached})
+        return replace(round_, replica=self._id, busy=self._supervisor.load >= self._shed_at)
 
     async def think(
         self, context: Context, questions: Sequence[Question], tokens: int
-    ) -> Thought | Refused | Unavailable:
-        return await as_value(self._engine.think(context, questions, tokens))
+    ) -> Thought | Failure:
+        return await self._run(self._engine.think(context, questions, tokens))
 
-    async def read_raw(self, ask: RawAsk) -> RawRead | Refused | Unavailable:
-        return await as_value(self._engine.read_raw(ask))
+    async def read_raw(self, ask: RawAsk) -> RawRead | Failure:
+        return await self._run(self._engine.read_raw(ask))
 
-    async def ping(self) -> Refused | Unavailable | None:
-        return await as_value(self._engine.check_health())
+    async def ping(self) -> Failure | None:
+        try:
+            await self.check_health()
+        except Unavailable as error:
+            return self._failure(error)
+        return None
 
     async def check_health(self) -> None:
-        """Serve replaces a replica that fails this."""
+        """Serve calls this every few seconds, and replaces a replica that keeps failing it."""
+        self._metrics.queue_depth.set(self._supervisor.load, self._labels | {"place": "engine"})
         await self._engine.check_health()
+        self._supervisor.check(lambda: trial_read(self._engine))
 
     def __del__(self) -> None:
         if hasattr(self, "_engine"):
             self._engine.close()
+
+    async def _run(self, work: Coroutine[Any, Any, T]) -> T | Failure:
+        started = time.monotonic()
+        try:
+            result = await self._supervisor.run(work)
+        except Refused as refusal:
+            return refusal
+        except Unavailable as error:
+            return self._failure(error)
+        self._metrics.latency.observe(
+            time.monotonic() - started, self._labels | {"stage": "engine"}
+        )
+        return result
+
+    def _failure(self, error: Unavailable) -> ReplicaFailed:
+        failure = ReplicaFailed(str(error))
+        failure.replica = self._id
+        return failure

@@ -1,45 +1,57 @@
 """The ingress deployment: the HTTP application, wired to the engines and the coordinator."""
 
-import asyncio
+import logging
+import sys
+from collections.abc import Mapping
 from typing import Any
 
 from fastapi import FastAPI
 from ray import serve
+from ray.serve import metrics as serve_metrics
 from ray.serve.handle import DeploymentHandle
 
-from deployments.remote import EngineClient, call
+from deployments.backend import ServeBackend
 from jev_runtime.api.app import build_api
-from jev_runtime.decide import Doubts, Findings
-from jev_runtime.errors import Unavailable
-from jev_runtime.settings import Settings
+from jev_runtime.api.exchange import request_log
+from jev_runtime.api.service import Service
+from jev_runtime.metrics import Metrics
+from jev_runtime.settings import BadSettings, Settings
 
-READY_TIMEOUT_S = 2
-
-
-class _Backend(EngineClient):
-    def __init__(self, engine: DeploymentHandle[Any], coordinator: DeploymentHandle[Any]) -> None:
-        super().__init__(engine)
-        self._coordinator = coordinator
-
-    async def confirm(self, doubts: Doubts) -> Findings:
-        findings: Findings = await call(self._coordinator, "confirm", doubts)
-        return findings
-
-    async def check_ready(self) -> None:
-        try:
-            async with asyncio.timeout(READY_TIMEOUT_S):
-                await self.ping()
-                await call(self._coordinator, "ping")
-        except TimeoutError:
-            raise Unavailable("the engine or the coordinator is not answering") from None
+logger = logging.getLogger(__name__)
 
 
 @serve.ingress()
 class Ingress:
     def __init__(
-        self, settings: Settings, engine: DeploymentHandle[Any], coordinator: DeploymentHandle[Any]
+        self,
+        settings: Settings,
+        engines: Mapping[str, DeploymentHandle[Any]],
+        coordinator: DeploymentHandle[Any],
     ) -> None:
-        self._api = build_api(settings, _Backend(engine, coordinator))
+        metrics = Metrics(serve_metrics)
+        self._settings = settings
+        self._backend = ServeBackend(settings, engines, coordinator, metrics)
+        self._service = Service(settings, self._backend, metrics)
+        self._api = build_api(self._service)
+        self._serving = False
+
+        request_log.handlers = [logging.StreamHandler(sys.stdout)]
+        request_log.propagate = False
+        request_log.setLevel(logging.INFO)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return self._api
+
+    async def reconfigure(self, user_config: Any) -> None:
+        try:
+            self._service.settings = self._settings.reconfigured(user_config)
+        except BadSettings as error:
+            if not self._serving:
+                raise
+            # Raising would have Serve stop this replica, and a typo would be an outage.
+            logger.error("%s; keeping the settings in force", error)
+
+    async def check_health(self) -> None:
+        """Serve calls this after the start and every few seconds, which suits the gauges."""
+        self._serving = True
+        self._backend.record_gauges()

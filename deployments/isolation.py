@@ -3,9 +3,22 @@
 import os
 import secrets
 import sys
+import tempfile
 from pathlib import Path
 
 BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
+HAPROXY_FILES = (
+    "CONFIG_FILE_LOC",
+    "SOCKET_PATH",
+    "SERVER_STATE_FILE",
+    "EXPORTER_SOCKET_PATH",
+    "METRICS_SOCKET_PATH",
+)
+
+
+def scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    """Not in TMPDIR, which may be too long for the path of a socket."""
+    return tempfile.TemporaryDirectory(prefix="jev-", dir="/tmp")
 
 
 def local_environment(scratch: Path) -> dict[str, str]:
@@ -20,6 +33,13 @@ def local_environment(scratch: Path) -> dict[str, str]:
         "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
         "HF_HUB_DISABLE_TELEMETRY": "1",
         "DO_NOT_TRACK": "1",
+        "RAY_metrics_report_interval_ms": "2000",
+        # By default every run on a machine would write the same files.
+        "RAY_SERVE_HAPROXY_SERVER_STATE_BASE": str(scratch),
+        **{
+            f"RAY_SERVE_HAPROXY_{name}": str(scratch / f"h{i}")
+            for i, name in enumerate(HAPROXY_FILES)
+        },
     }
 
 

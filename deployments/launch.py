@@ -4,10 +4,9 @@ import argparse
 import os
 import signal
 import sys
-import tempfile
 from pathlib import Path
 
-from deployments.isolation import local_environment
+from deployments.isolation import local_environment, scratch_folder
 
 
 def main() -> None:
@@ -16,7 +15,7 @@ def main() -> None:
     config: Path = parser.parse_args().config
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
-    with tempfile.TemporaryDirectory(prefix="jev-") as scratch:
+    with scratch_folder() as scratch:
         os.environ.update(local_environment(Path(scratch)))
         # Only now, because Ray reads its environment as it is imported.
         from deployments.local_run import CannotServe, run

@@ -25,15 +25,8 @@ from jev_runtime.api.access import KEYS_VARIABLE, Access
 from jev_runtime.api.examples import SYSTEM_ONE
 from jev_runtime.settings import BadSettings, Settings
 
-MODEL_FILES = ["*.json", "*.safetensors", "*.model", "*.jinja"]
+MODEL_FILES = ["*.json", "*.safetensors", "*.model", "*.jinja", "*.txt"]
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-HAPROXY_FILES = (
-    "CONFIG_FILE_LOC",
-    "SOCKET_PATH",
-    "SERVER_STATE_FILE",
-    "EXPORTER_SOCKET_PATH",
-    "METRICS_SOCKET_PATH",
-)
 
 
 class CannotServe(Exception):
@@ -47,17 +40,19 @@ def run(path: Path, scratch: Path) -> None:
         Access(config.settings.api_keys_file)
     except BadSettings as error:
         raise CannotServe(f"{path}: {error}") from None
-    if config.settings.engine == "vllm" and importlib.util.find_spec("vllm") is None:
+    pools = config.settings.all_pools.values()
+    if any(pool.engine == "vllm" for pool in pools) and importlib.util.find_spec("vllm") is None:
         raise CannotServe(f"{path} needs vLLM: run it with `make serve-gpu`")
     _check_port(config)
     local_path = scratch / path.name
-    local_path.write_text(yaml.safe_dump(_for_this_machine(config.document, scratch)))
+    local_path.write_text(yaml.safe_dump(_for_this_machine(config)))
 
     try:
         ray.init(address="local", namespace="serve")
         _handle_stop_signals(signal.default_int_handler)  # after Ray has installed its own
         _check_resources(config.settings)
-        _fetch_model(config.settings.checkpoint)
+        for pool in pools:
+            _fetch_model(pool.checkpoint)
         serve_cli(["run", "--non-blocking", str(local_path)], standalone_mode=False)
         _watch(config)
     finally:
@@ -86,26 +81,27 @@ def _check_port(config: ConfigFile) -> None:
         ) from None
 
 
-def _for_this_machine(document: dict[str, Any], scratch: Path) -> dict[str, Any]:
-    document = copy.deepcopy(document)
-    for section in (document.get("controller_options") or {}, *document["applications"]):
-        variables = (section.get("runtime_env") or {}).get("env_vars") or {}
-        if sys.platform != "linux":  # Ray ships HAProxy for Linux alone
+def _for_this_machine(config: ConfigFile) -> dict[str, Any]:
+    document = copy.deepcopy(config.document)
+    document.setdefault("http_options", {})["host"] = config.host
+    if sys.platform != "linux":  # Ray ships HAProxy for Linux alone
+        for section in (document.get("controller_options") or {}, *document["applications"]):
+            variables = (section.get("runtime_env") or {}).get("env_vars") or {}
             variables.pop("RAY_SERVE_ENABLE_HA_PROXY", None)
             variables.pop("RAY_SERVE_THROUGHPUT_OPTIMIZED", None)
-        # By default every run on a machine would write the same files.
-        variables["RAY_SERVE_HAPROXY_SERVER_STATE_BASE"] = str(scratch)
-        for name in HAPROXY_FILES:
-            variables[f"RAY_SERVE_HAPROXY_{name}"] = str(scratch / name.lower())
     return document
 
 
 def _check_resources(settings: Settings) -> None:
     """Ray would wait for ever for a GPU or a core that the machine lacks."""
-    replicas = settings.replicas
-    groups = (replicas.ingress, replicas.coordinator, replicas.engine)
+    pools = settings.all_pools.values()
+    groups = (
+        settings.replicas.ingress,
+        settings.replicas.coordinator,
+        *(p.replicas for p in pools),
+    )
     needs = {
-        "GPU": settings.gpus_per_engine * replicas.engine.min_replicas,
+        "GPU": sum(pool.gpus * pool.replicas.min_replicas for pool in pools),
         "CPU": sum(group.num_cpus * group.min_replicas for group in groups),
     }
     for resource, needed in needs.items():
@@ -150,11 +146,12 @@ def _last_line(traceback: str) -> str:
 def _announce(config: ConfigFile) -> None:
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(config.host, config.host)
     url = f"http://{f'[{host}]' if ':' in host else host}:{config.port}{config.route_prefix}"
+    models = " and ".join(config.settings.all_pools)
     headers = "-H 'Content-Type: application/json'"
     if config.settings.api_keys_file or KEYS_VARIABLE in os.environ:
         headers += ' -H "Authorization: Bearer $KEY"'
     print(
-        f"\njev-serve is ready at {url} with {config.settings.served_name}. Try:\n\n"
+        f"\njev-serve is ready at {url} with {models}. Try:\n\n"
         f"curl {url}/v1/systemone {headers} -d '{json.dumps(SYSTEM_ONE)}'\n",
         flush=True,
     )

@@ -1,18 +1,26 @@
 """Calls between deployments, with Ray's failures turned into ours."""
 
-from collections.abc import Awaitable, Sequence
+import asyncio
+import contextvars
+from collections.abc import Awaitable
+from contextlib import suppress
 from typing import Any, TypeVar
 
-import grpc
-from ray.exceptions import RayError
-from ray.serve.exceptions import RayServeException
+from ray.serve.exceptions import BackPressureError
 from ray.serve.handle import DeploymentHandle
 
-from jev_runtime.errors import Refused, Unavailable
-from jev_runtime.questions import Context, Question
-from jev_runtime.reads import Ask, RawAsk, RawRead, Round, Thought
+from deployments.ray_internals import Route, replica_count, routed, waiting_calls
+from jev_runtime.errors import Overloaded, Refused, Unavailable
 
 T = TypeVar("T")
+
+ANYWHERE = Route()
+
+
+class ReplicaFailed(Unavailable):
+    """`replica` is its id, where it lived to say so."""
+
+    replica = ""
 
 
 async def as_value(work: Awaitable[T]) -> T | Refused | Unavailable:
@@ -23,32 +31,45 @@ async def as_value(work: Awaitable[T]) -> T | Refused | Unavailable:
         return error
 
 
-async def call(handle: DeploymentHandle[Any], method: str, *arguments: Any) -> Any:
-    """The other end of `as_value`."""
-    try:
-        result = await getattr(handle, method).remote(*arguments)
-    except (RayError, RayServeException, grpc.RpcError) as error:
-        raise Unavailable(f"{handle.deployment_name} failed: {type(error).__name__}") from error
-    if isinstance(result, Refused | Unavailable):
-        raise result
-    return result
+class Remote:
+    """One deployment, as its callers see it."""
 
-
-class EngineClient:
-    def __init__(self, handle: DeploymentHandle[Any]) -> None:
+    def __init__(self, handle: DeploymentHandle[Any], name: str) -> None:
         self._handle = handle
+        self.name = name
+        self._waking: asyncio.Task[None] | None = None
 
-    async def read(self, context: Context, asks: Sequence[Ask]) -> Round:
-        round_: Round = await call(self._handle, "read", context, asks)
-        return round_
+    @property
+    def replicas(self) -> int:
+        return replica_count(self._handle)
 
-    async def think(self, context: Context, questions: Sequence[Question], tokens: int) -> Thought:
-        thought: Thought = await call(self._handle, "think", context, questions, tokens)
-        return thought
+    @property
+    def waiting(self) -> int:
+        return waiting_calls(self._handle)
 
-    async def read_raw(self, ask: RawAsk) -> RawRead:
-        read: RawRead = await call(self._handle, "read_raw", ask)
-        return read
+    async def call(self, method: str, *arguments: Any, route: Route = ANYWHERE) -> Any:
+        """The other end of `as_value`."""
+        try:
+            result = await routed(self._handle, method, route).remote(*arguments)
+        except BackPressureError:
+            raise Overloaded(f"{self.name} has a full queue") from None
+        except Exception as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError from None  # Serve has its own error for this
+            raise ReplicaFailed(f"{self.name} failed with {type(error).__name__}") from error
+        if isinstance(result, Refused | Unavailable):
+            raise result
+        return result
 
-    async def ping(self) -> None:
-        await call(self._handle, "ping")
+    def require_replicas(self) -> None:
+        """For optional work, which must not wait for a start, but should bring one about."""
+        if self.replicas:
+            return
+        if self._waking is None or self._waking.done():
+            # In a context of its own, or Serve would take it for a part of this request.
+            self._waking = asyncio.create_task(self._wake(), context=contextvars.Context())
+        raise Unavailable(f"{self.name} has no replica running")
+
+    async def _wake(self) -> None:
+        with suppress(Unavailable):
+            await self.call("ping")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 Verdict = Literal["confident", "confirmed", "disputed", "unconfirmed"]
-Reason = Literal["off", "failed", "no_variation", "unreadable"]
+Reason = Literal["off", "shed", "failed", "no_variation", "unreadable"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +17,7 @@ class Certainty:
     stderr: float | None
     verdict: Verdict
     reason: Reason | None = None
+    model: str | None = None  # the stronger pool that gave the answer, if it was escalated
 
 
 @dataclass(frozen=True, slots=True)

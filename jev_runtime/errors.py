@@ -1,4 +1,4 @@
-"""The two ways a decision can go wrong: the caller's fault, or ours."""
+"""The ways a decision can go wrong: the caller's fault, or ours."""
 
 from jev_runtime.questions import Question
 
@@ -17,3 +17,7 @@ class Refused(Exception):
 
 class Unavailable(Exception):
     """An engine or the coordinator failed; the same request may well succeed later."""
+
+
+class Overloaded(Unavailable):
+    """A queue is full."""

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 Kind = Literal["noul", "choice", "score"]
@@ -89,6 +89,11 @@ class Context:
     cache_salt: str | None = None
     images: tuple[Image, ...] = ()
     thought: str | None = None  # what the model thought before the reads
+    pool: str = ""
+    replica: str | None = None  # the one that holds the prefix, once a read has been made
+
+    def on(self, replica: str | None) -> "Context":
+        return self if replica == self.replica else replace(self, replica=replica)
 
 
 @dataclass(frozen=True, slots=True)

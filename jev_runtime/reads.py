@@ -37,6 +37,8 @@ class Evidence:
 class Round:
     evidence: tuple[Evidence, ...]  # one for each Ask, in order
     usage: Usage
+    replica: str | None = None
+    busy: bool = False  # the replica is so loaded that re-reads should be shed
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +62,7 @@ class RawAsk:
     top_logprobs: int
     token_ids: list[int] | None  # wanted in place of the top ones
     cache_salt: str | None
+    pool: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -26,6 +26,7 @@ class Policy:
     min_lead: float
     min_agreement: float
     min_label_mass: float
+    degrade: bool
 
     @property
     def first_draws(self) -> range:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -35,6 +36,7 @@ def one_error(message: str) -> GetPydanticSchema:
     )
 
 
+EngineKind = Literal["cpu", "vllm"]
 ReadCount = Annotated[int, Field(ge=1, le=MAX_READS)]
 Samples = Annotated[
     Literal["auto"] | ReadCount,
@@ -46,6 +48,8 @@ Think = Annotated[int, Field(ge=0, le=MAX_THOUGHT)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=1)]
+Name = Annotated[str, Field(min_length=1)]
+Delay = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class BadSettings(ValueError):
@@ -67,6 +71,8 @@ class ReadSettings(_Section):
     think: Think = 0
     joint: bool = False
     layout: Layout = "state_first"
+    degrade: bool = True
+    escalate: bool = True
 
     threshold_share: Share = 0.4  # of ln(options); the gate while auto_threshold is unset
     min_lead: Annotated[float, Field(gt=0, le=1)] = 0.3  # of the top option over the next
@@ -83,13 +89,18 @@ class CpuSettings(_Section):
 
 
 class VllmSettings(_Section):
+    autoregressive: bool = False
     canvas_length: Annotated[int, Field(ge=16, le=256, multiple_of=16)] = 64
     constrained: bool = False
     engine_args: dict[str, Any] = {}
 
     @model_validator(mode="after")
     def _refuse_what_breaks_the_engine(self) -> Self:
-        vllm_args.check(self.engine_args, self.constrained)
+        vllm_args.check(self.engine_args)
+        if not self.autoregressive:
+            vllm_args.check_for_canvas(self.engine_args, self.constrained)
+        elif unused := sorted(self.model_fields_set & {"canvas_length", "constrained"}):
+            raise ValueError(f"{unused[0]} has no effect on an autoregressive model")
         return self
 
 
@@ -97,6 +108,7 @@ class LimitSettings(_Section):
     body_bytes: Annotated[int, Field(ge=1, le=MAX_BODY_BYTES)] = 24 << 20
     decompressed_bytes: Annotated[int, Field(ge=1, le=MAX_BODY_BYTES)] = 24 << 20
     body_seconds: Seconds = 30
+    deadline_seconds: Seconds = 120
     nesting: Annotated[int, Field(ge=8, le=128)] = 64
     questions: Count = 512
     options: Annotated[int, Field(ge=1, le=MAX_OPTIONS)] = MAX_OPTIONS
@@ -110,8 +122,11 @@ class LimitSettings(_Section):
 class Replicas(_Section):
     min_replicas: Count = 1
     max_replicas: Count = 1
-    target_ongoing_requests: Count = 32
-    max_ongoing_requests: Count = 256
+    target_ongoing_requests: Count = 128
+    max_ongoing_requests: Count = 1024
+    upscale_delay_s: Delay = 10
+    downscale_delay_s: Delay = 300
+    look_back_period_s: Seconds = 10
     num_cpus: Annotated[float, Field(ge=0)] = 0
 
     @model_validator(mode="after")
@@ -122,6 +137,12 @@ class Replicas(_Section):
 
 
 class EngineReplicas(Replicas):
+    min_replicas: Annotated[int, Field(ge=0)] = 1
+    target_ongoing_requests: Count = 32
+    max_ongoing_requests: Count = 64
+    max_queued_requests: Count = 64
+    shed_share: Annotated[float, Field(gt=0, le=1)] = 0.75  # of max_ongoing_requests
+    stall_seconds: Seconds = 60
     num_gpus: Annotated[float, Field(ge=0)] | None = None
 
 
@@ -131,36 +152,38 @@ class ReplicaSettings(_Section):
     engine: EngineReplicas = EngineReplicas()
 
 
-class Settings(_Section):
-    engine: Literal["cpu", "vllm"]
-    model: Annotated[str, Field(min_length=1)] | None = None
-    name: Annotated[str, Field(min_length=1)] | None = None
-    aliases: list[str] = ["jev-*", "gpt-6-luna*"]
-    api_keys_file: Annotated[str, Field(min_length=1)] | None = None
-    reads: ReadSettings = ReadSettings()
+class EscalationSettings(_Section):
+    budget: Share = 1.0
+    reread_first: bool = True
+    timeout_seconds: Seconds = 60
+
+
+class _Model(_Section):
+    """The keys that stand at the top for one pool, or in each entry of `pools`."""
+
+    model: Name | None = None
+    name: Name | None = None
     cpu: CpuSettings = CpuSettings()
     vllm: VllmSettings = VllmSettings()
-    limits: LimitSettings = LimitSettings()
-    replicas: ReplicaSettings = ReplicaSettings()
 
-    @classmethod
-    def parse(cls, args: Mapping[str, Any]) -> Self:
-        try:
-            return cls.model_validate(dict(args))
-        except ValidationError as error:
-            raise BadSettings(describe(error, "args")) from None
+    def _check_sections(self, engine: str) -> None:
+        other = "vllm" if engine == "cpu" else "cpu"
+        if other in self.model_fields_set:
+            raise ValueError(f"the `{other}` section has no effect with engine: {engine}")
+
+
+class Pool(_Model):
+    engine: EngineKind
+    aliases: list[str] = []
+    replicas: EngineReplicas = EngineReplicas()
+    escalate_to: Name | None = None
+    escalation: EscalationSettings = EscalationSettings()
 
     @model_validator(mode="after")
-    def _check_against_engine(self) -> Self:
-        other = "vllm" if self.engine == "cpu" else "cpu"
-        if other in self.model_fields_set:
-            raise ValueError(f"the `{other}` section has no effect with engine: {self.engine}")
-        if self.engine == "cpu" and self.reads.joint:
-            raise ValueError("reads.joint needs engine: vllm")
-        if self.engine == "cpu" and self.reads.steps > 1:
-            raise ValueError("reads.steps above 1 needs engine: vllm")
-        if self.engine == "cpu" and self.reads.think:
-            raise ValueError("reads.think needs engine: vllm")
+    def _check(self) -> Self:
+        self._check_sections(self.engine)
+        if "escalation" in self.model_fields_set and self.escalate_to is None:
+            raise ValueError("the `escalation` section has no effect without escalate_to")
         return self
 
     @property
@@ -172,13 +195,98 @@ class Settings(_Section):
         return self.name or self.checkpoint
 
     @property
-    def gpus_per_engine(self) -> float:
-        if self.replicas.engine.num_gpus is not None:
-            return self.replicas.engine.num_gpus
+    def has_canvas(self) -> bool:
+        return self.engine == "vllm" and not self.vllm.autoregressive
+
+    @property
+    def gpus(self) -> float:
+        if self.replicas.num_gpus is not None:
+            return self.replicas.num_gpus
         return vllm_args.gpu_count(self.vllm.engine_args) if self.engine == "vllm" else 0
 
-    def serves(self, model: str) -> bool:
-        return model == self.served_name or any(fnmatchcase(model, a) for a in self.aliases)
+
+class Settings(_Model):
+    engine: EngineKind | None = None
+    pools: list[Pool] = []
+    aliases: list[str] = ["jev-*", "gpt-6-luna*"]
+    api_keys_file: Name | None = None
+    reads: ReadSettings = ReadSettings()
+    limits: LimitSettings = LimitSettings()
+    replicas: ReplicaSettings = ReplicaSettings()
+
+    @classmethod
+    def parse(cls, args: Mapping[str, Any], root: str = "args") -> Self:
+        try:
+            return cls.model_validate(dict(args))
+        except ValidationError as error:
+            raise BadSettings(describe(error, root)) from None
+
+    def reconfigured(self, user_config: Any) -> Self:
+        """These settings, with the `reads` keys of the ingress's `user_config` laid over them."""
+        if not isinstance(user_config, dict) or user_config.keys() - {"reads"}:
+            raise BadSettings("user_config: it may hold `reads` and nothing else")
+        args, reads = self.model_dump(exclude_unset=True), user_config.get("reads", {})
+        args["reads"] = args.get("reads", {}) | reads if isinstance(reads, dict) else reads
+        return self.parse(args, "user_config")
+
+    @cached_property
+    def all_pools(self) -> dict[str, Pool]:
+        """By name. The first is the default."""
+        pools = self.pools
+        if self.engine is not None:
+            keys = {key: getattr(self, key) for key in self.model_fields_set & _POOL_KEYS}
+            pools = [Pool(**keys, replicas=self.replicas.engine)]
+        return {pool.served_name: pool for pool in pools}
+
+    @property
+    def default_pool(self) -> Pool:
+        return next(iter(self.all_pools.values()))
+
+    def pool_for(self, model: str | None) -> Pool | None:
+        if model is None:
+            return self.default_pool
+        if model in self.all_pools:
+            return self.all_pools[model]
+        claims = [(pool.aliases, pool) for pool in self.pools] + [(self.aliases, self.default_pool)]
+        return next(
+            (p for aliases, p in claims if any(fnmatchcase(model, a) for a in aliases)), None
+        )
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.pools:
+            self._check_pools()
+        elif self.engine is None:
+            raise ValueError("`engine` is required: cpu or vllm")
+        else:
+            self._check_sections(self.engine)
+        for pool in self.all_pools.values():
+            if not pool.has_canvas and (self.reads.joint or self.reads.steps > 1):
+                key = "joint" if self.reads.joint else "steps above 1"
+                raise ValueError(f"reads.{key} needs engine: vllm, with a diffusion model")
+            if pool.engine == "cpu" and self.reads.think:
+                raise ValueError("reads.think needs engine: vllm")
+        return self
+
+    def _check_pools(self) -> None:
+        misplaced = sorted(self.model_fields_set & _POOL_KEYS)
+        if misplaced or "engine" in self.replicas.model_fields_set:
+            key = misplaced[0] if misplaced else "replicas.engine"
+            raise ValueError(f"with `pools`, `{key}` belongs in each pool")
+        if len(self.all_pools) < len(self.pools):
+            raise ValueError("pools: two have the same name")
+        for pool in self.pools:
+            path = [pool.served_name]
+            while (stronger := self.all_pools[path[-1]].escalate_to) is not None:
+                if stronger not in self.all_pools:
+                    raise ValueError(f"pools: escalate_to names {stronger!r}, which is no pool")
+                if stronger in path:
+                    cycle = " -> ".join([*path, stronger])
+                    raise ValueError(f"pools: escalate_to makes a cycle: {cycle}")
+                path.append(stronger)
+
+
+_POOL_KEYS = {"engine", *_Model.model_fields}
 
 
 def describe(error: ValidationError, *root: str) -> str:

@@ -1,39 +1,47 @@
 """The routes."""
 
 import time
+from collections import Counter
 from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI, Request
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, PlainTextResponse
 
+from jev_runtime.answers import Decision
 from jev_runtime.api import examples, exchange
 from jev_runtime.api.access import Access
 from jev_runtime.api.body import read_body
 from jev_runtime.api.openapi import add_schemas, documented
-from jev_runtime.api.service import FullBackend, Service
+from jev_runtime.api.service import Service
 from jev_runtime.protocols import chat_raw, chat_schema, decisions, jev
 from jev_runtime.protocols.chat import ChatRequest
 from jev_runtime.protocols.faults import validate
+from jev_runtime.protocols.fields import Parsed
 from jev_runtime.protocols.openai_errors import OpenAIError
-from jev_runtime.settings import Settings
+from jev_runtime.settings import Pool
 
 
-def build_api(settings: Settings, backend: FullBackend) -> FastAPI:
-    service, access, limits = (
-        Service(settings, backend),
-        Access(settings.api_keys_file),
-        settings.limits,
-    )
+def build_api(service: Service) -> FastAPI:
+    access, limits = Access(service.settings.api_keys_file), service.settings.limits
     started = int(time.time())
     app = FastAPI(title="jev-serve", version=version("jev-serve"), redoc_url=None)
-    app.add_middleware(exchange.RequestIds)
+    app.add_middleware(
+        exchange.Exchanges, service.metrics, service.settings.replicas.ingress.max_ongoing_requests
+    )
     for kind in exchange.ERRORS:
         app.add_exception_handler(kind, exchange.error_response)
 
     def admit(http: Request) -> bytes:
         return access.tenant(http.headers.get("authorization"))
+
+    async def answer(http: Request, parsed: Parsed, pool: Pool, tenant: bytes) -> Decision:
+        http.state.model = pool.served_name
+        decision = await service.decide(parsed, pool, tenant)
+        http.state.verdicts = Counter(a.certainty.verdict for a in decision.answers.values())
+        http.state.input_tokens = decision.usage.input_tokens
+        return decision
 
     @app.post(
         "/v1/systemone",
@@ -45,9 +53,10 @@ def build_api(settings: Settings, backend: FullBackend) -> FastAPI:
         tenant = admit(http)
         body = await read_body(http, limits, multipart=True)
         request = validate(jev.SystemOneRequest, body.document)
-        model = service.model_name(request.model)
-        parsed = jev.parse(request, body.files, settings.reads, limits)
-        return JSONResponse(jev.response(request, await service.decide(parsed, tenant), model))
+        pool = service.pool(request.model)
+        parsed = jev.parse(request, body.files, service.settings.reads, limits)
+        decision = await answer(http, parsed, pool, tenant)
+        return JSONResponse(jev.response(request, decision, pool.served_name))
 
     @app.post(
         "/v1/decisions", **documented(decisions.DecisionsRequest, examples.DECISIONS, OpenAIError)
@@ -56,37 +65,41 @@ def build_api(settings: Settings, backend: FullBackend) -> FastAPI:
         """The same, in the format of OpenAI's Decisions API."""
         tenant = admit(http)
         request = validate(decisions.DecisionsRequest, (await read_body(http, limits)).document)
-        model = service.model_name(request.model)
-        decision = await service.decide(decisions.parse(request, settings.reads, limits), tenant)
-        return JSONResponse(decisions.response(request, decision, model))
+        pool = service.pool(request.model)
+        parsed = decisions.parse(request, service.settings.reads, limits)
+        decision = await answer(http, parsed, pool, tenant)
+        return JSONResponse(decisions.response(request, decision, pool.served_name))
 
     @app.post("/v1/chat/completions", **documented(ChatRequest, examples.CHAT, OpenAIError))
     async def chat_completions(http: Request) -> JSONResponse:
         """Answers a schema in the system message or, with `vllm_xargs`, reads a raw canvas."""
         tenant = admit(http)
         request = validate(ChatRequest, (await read_body(http, limits)).document)
-        model = service.model_name(request.model)
+        pool = service.pool(request.model)
         if request.vllm_xargs is not None:
-            read = await service.read_raw(chat_raw.parse(request, limits), tenant)
-            return JSONResponse(chat_raw.response(request, read, model))
+            read = await service.read_raw(chat_raw.parse(request, limits), pool, tenant)
+            return JSONResponse(chat_raw.response(request, read, pool.served_name))
         schema = chat_schema.schema_of(request, limits)
-        parsed = chat_schema.parse(
-            request, schema, settings.reads, limits, settings.engine == "vllm"
-        )
-        decision = await service.decide(parsed, tenant)
-        return JSONResponse(chat_schema.response(schema, decision, model))
+        parsed = chat_schema.parse(request, schema, service.settings.reads, limits, pool.has_canvas)
+        decision = await answer(http, parsed, pool, tenant)
+        return JSONResponse(chat_schema.response(schema, decision, pool.served_name))
 
     @app.get("/v1/models")
     async def models(http: Request) -> dict[str, Any]:
-        """Lists the model, under `models` for Jev's clients and under `data` for OpenAI's."""
+        """Lists the pools, under `models` for Jev's clients and under `data` for OpenAI's."""
         admit(http)
-        name = settings.served_name
-        description = f"{settings.checkpoint} on the {settings.engine} engine"
+        pools = service.settings.all_pools
         day = datetime.fromtimestamp(started, UTC).date().isoformat()
         return {
             "object": "list",
-            "models": [{"name": name, "description": description, "release_date": day}],
-            "data": [{"id": name, "object": "model", "created": started, "owned_by": "jev-serve"}],
+            "models": [
+                {"name": name, "description": f"{p.checkpoint} on {p.engine}", "release_date": day}
+                for name, p in pools.items()
+            ],
+            "data": [
+                {"id": name, "object": "model", "created": started, "owned_by": "jev-serve"}
+                for name in pools
+            ],
         }
 
     @app.get("/health")
@@ -96,9 +109,15 @@ def build_api(settings: Settings, backend: FullBackend) -> FastAPI:
 
     @app.get("/ready", responses={503: {"model": jev.ErrorResponse}})
     async def ready() -> dict[str, str]:
-        """200 once a request would be answered."""
-        await backend.check_ready()
+        """200 once a request to the default pool would be answered."""
+        await service.backend.check_ready()
         return {"status": "ready"}
+
+    @app.get("/metrics", response_class=PlainTextResponse)
+    async def metrics() -> PlainTextResponse:
+        """The service's and vLLM's series, for Prometheus."""
+        text = await service.backend.export_metrics()
+        return PlainTextResponse(text, media_type="text/plain; version=0.0.4")
 
     add_schemas(app, jev.SystemOneRequest, decisions.DecisionsRequest, ChatRequest)
     return app

@@ -81,11 +81,11 @@ async def _receive(request: Request, limits: LimitSettings) -> bytes:
 
 
 def _decompress(data: bytes, encoding: str, limit: int) -> bytes:
-    output: bytes = b""
+    output = b""
     for _ in range(MAX_FRAMES):
         frame = _DECOMPRESSORS[encoding]()
         try:
-            output += frame.decompress(data, limit + 1 - len(output))
+            output += bytes(frame.decompress(data, limit + 1 - len(output)))
         except (zlib.error, zstd.ZstdError):
             break
         if len(output) > limit:

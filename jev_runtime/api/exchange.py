@@ -1,7 +1,11 @@
-"""What every request gets, whatever its route: an id, and errors in its client's shape."""
+"""What every request gets, whatever its route: an id, a place, a log line, and JSON errors."""
 
+import json
+import logging
 import re
+import time
 import uuid
+from datetime import UTC, datetime
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
@@ -9,18 +13,26 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from jev_runtime.errors import Unavailable
+from jev_runtime.errors import Overloaded, Unavailable
+from jev_runtime.metrics import Metrics
 from jev_runtime.protocols import jev, openai_errors
 from jev_runtime.protocols.faults import Rejected
 
-ERRORS = (Rejected, Unavailable, HTTPException)
+ERRORS = (Rejected, Unavailable, TimeoutError, HTTPException)
 OPENAI_PATHS = ("/v1/decisions", "/v1/chat/completions")
+PROBES = ("/health", "/ready", "/metrics")
+CLIENT_LEFT = 499
 _PLAIN_ID = re.compile(r"[\w.:-]{1,64}", re.ASCII)
 
+request_log = logging.getLogger("jev.requests")
 
-class RequestIds:
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+
+class Exchanges:
+    """A route adds to the log line through `request.state`, which must hold no caller's text."""
+
+    def __init__(self, app: ASGIApp, metrics: Metrics, max_ongoing: int) -> None:
+        self._app, self._metrics, self._max_ongoing = app, metrics, max_ongoing
+        self._ongoing = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -29,28 +41,64 @@ class RequestIds:
         id_ = Headers(scope=scope).get("x-request-id", "")
         if not _PLAIN_ID.fullmatch(id_):
             id_ = str(uuid.uuid4())
+        notes: dict[str, object] = {}
+        scope["state"] = notes
+        started, status = time.monotonic(), CLIENT_LEFT
 
         async def send_with_id(message: Message) -> None:
+            nonlocal status
             if message["type"] == "http.response.start":
+                status = message["status"]
                 message["headers"] = [*message["headers"], (b"x-typesafe-request-id", id_.encode())]
             await send(message)
 
-        return await self._app(scope, receive, send_with_id)
+        app = self._app
+        if scope["method"] == "POST" and self._ongoing >= self._max_ongoing:
+            app = await error_response(Request(scope), Overloaded("the ingress is full"))
+        self._ongoing += 1
+        try:
+            return await app(scope, receive, send_with_id)
+        except Exception:
+            status = 500
+            raise
+        finally:
+            self._ongoing -= 1
+            route = getattr(scope.get("route"), "path", "other")
+            if route not in PROBES:
+                self._metrics.requests.inc(1, {"route": route, "status": str(status)})
+                line = {
+                    "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
+                    "id": id_,
+                    "route": route,
+                    "status": status,
+                    "ms": round((time.monotonic() - started) * 1000, 1),
+                }
+                request_log.info(json.dumps(line | notes))
 
 
 async def error_response(request: Request, error: Exception) -> JSONResponse:
-    headers: dict[str, str] = {}
-    if isinstance(error, HTTPException):
-        headers |= error.headers or {}
-        kind = "not_found_error" if error.status_code == 404 else "invalid_request_error"
-        error = Rejected(error.status_code, kind, error.detail)
-    elif not isinstance(error, Rejected):
+    headers = dict(error.headers or {}) if isinstance(error, HTTPException) else {}
+    rejected = _as_rejected(error)
+    request.state.error = rejected.kind
+    if rejected.status in (429, 503):
         headers["Retry-After"] = "1"
-        error = Rejected(503, "unavailable_error", str(error))
-    if error.status == 401:
+    if rejected.status == 401:
         headers["WWW-Authenticate"] = "Bearer"
 
     if request.scope["path"].endswith(OPENAI_PATHS):
-        status, body = openai_errors.error_response(error)
+        status, body = openai_errors.error_response(rejected)
         return JSONResponse(body, status, headers)
-    return JSONResponse(jev.error_response(error), error.status, headers)
+    return JSONResponse(jev.error_response(rejected), rejected.status, headers)
+
+
+def _as_rejected(error: Exception) -> Rejected:
+    if isinstance(error, Rejected):
+        return error
+    if isinstance(error, HTTPException):
+        kind = "not_found_error" if error.status_code == 404 else "invalid_request_error"
+        return Rejected(error.status_code, kind, error.detail)
+    if isinstance(error, Overloaded):
+        return Rejected(429, "rate_limit_error", str(error))
+    if isinstance(error, TimeoutError):
+        return Rejected(504, "timeout_error", "the request was not answered within its deadline")
+    return Rejected(503, "unavailable_error", str(error))

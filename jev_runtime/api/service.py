@@ -1,5 +1,7 @@
 """What the routes share: a decision made within the limits, with faults put in wire terms."""
 
+import asyncio
+import time
 from dataclasses import replace
 from typing import Protocol
 
@@ -7,11 +9,13 @@ from jev_runtime.answers import Decision
 from jev_runtime.api.access import cache_salt
 from jev_runtime.decide import Backend, decide
 from jev_runtime.errors import Refused
+from jev_runtime.escalation import Budget, Escalation
+from jev_runtime.metrics import Metrics
 from jev_runtime.protocols.faults import Invalid, Location, Rejected, clip
 from jev_runtime.protocols.fields import Parsed
 from jev_runtime.questions import Content
 from jev_runtime.reads import RawAsk, RawRead
-from jev_runtime.settings import LimitSettings, Settings
+from jev_runtime.settings import LimitSettings, Pool, Settings
 
 
 class FullBackend(Backend, Protocol):
@@ -19,38 +23,62 @@ class FullBackend(Backend, Protocol):
 
     async def check_ready(self) -> None: ...
 
+    async def export_metrics(self) -> bytes:
+        """In Prometheus's text format."""
+
 
 class Service:
-    def __init__(self, settings: Settings, backend: FullBackend) -> None:
-        self.settings = settings
+    def __init__(self, settings: Settings, backend: FullBackend, metrics: Metrics) -> None:
+        self.settings = settings  # replaced when `user_config` changes
         self.backend = backend
+        self.metrics = metrics
+        self._steps = {
+            name: Escalation(
+                pool.escalate_to,
+                Budget(pool.escalation.budget),
+                pool.escalation.reread_first,
+                pool.escalation.timeout_seconds,
+            )
+            for name, pool in settings.all_pools.items()
+            if pool.escalate_to
+        }
 
-    def model_name(self, asked: str | None) -> str:
-        name = self.settings.served_name
-        if asked is not None and not self.settings.serves(asked):
-            message = f"there is no model {clip(asked)!r}; this service has {name!r}"
+    def pool(self, model: str | None) -> Pool:
+        if (pool := self.settings.pool_for(model)) is None:
+            names = ", ".join(map(repr, self.settings.all_pools))
+            message = f"there is no model {clip(str(model))!r}; this service has {names}"
             raise Rejected(404, "not_found_error", message)
-        return name
+        return pool
 
-    async def decide(self, parsed: Parsed, tenant: bytes) -> Decision:
-        _check_limits(parsed, self.settings.limits)
-        inquiry = parsed.inquiry
-        salt = cache_salt(tenant, inquiry.context.cache_salt)
-        inquiry = replace(inquiry, context=replace(inquiry.context, cache_salt=salt))
+    async def decide(self, parsed: Parsed, pool: Pool, tenant: bytes) -> Decision:
+        limits, name, started = self.settings.limits, pool.served_name, time.monotonic()
+        _check_limits(parsed, limits)
+        context = parsed.inquiry.context
+        context = replace(context, pool=name, cache_salt=cache_salt(tenant, context.cache_salt))
+        inquiry = replace(parsed.inquiry, context=context)
         try:
-            decision = await decide(inquiry, self.backend)
-        except Refused as refusal:
-            raise Invalid.at(_location(refusal, parsed), refusal.message) from None
-        return replace(decision, warnings=(*parsed.warnings, *decision.warnings))
-
-    async def read_raw(self, ask: RawAsk, tenant: bytes) -> RawRead:
-        _check_length(sum(len(text) for _, text in ask.turns), self.settings.limits)
-        try:
-            return await self.backend.read_raw(
-                replace(ask, cache_salt=cache_salt(tenant, ask.cache_salt))
+            decision = await decide(
+                inquiry, self.backend, limits.deadline_seconds, self._ladder(name)
             )
         except Refused as refusal:
+            raise Invalid.at(_location(refusal, parsed), refusal.message) from None
+        self.metrics.record_decision(name, decision)
+        self.metrics.latency.observe(time.monotonic() - started, {"stage": "total", "pool": name})
+        return replace(decision, warnings=(*parsed.warnings, *decision.warnings))
+
+    async def read_raw(self, ask: RawAsk, pool: Pool, tenant: bytes) -> RawRead:
+        limits = self.settings.limits
+        _check_length(sum(len(text) for _, text in ask.turns), limits)
+        ask = replace(ask, pool=pool.served_name, cache_salt=cache_salt(tenant, ask.cache_salt))
+        try:
+            async with asyncio.timeout(limits.deadline_seconds):
+                return await self.backend.read_raw(ask)
+        except Refused as refusal:
             raise Invalid.at((str(refusal.subject),), refusal.message) from None
+
+    def _ladder(self, pool: str) -> list[Escalation]:
+        step = self._steps.get(pool)
+        return [step, *self._ladder(step.pool)] if step else []
 
 
 def _check_limits(parsed: Parsed, limits: LimitSettings) -> None:

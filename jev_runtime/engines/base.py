@@ -1,17 +1,18 @@
 """What an engine is, and how the one named in the settings is started."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 from jev_runtime.questions import Content, Context, Question
 from jev_runtime.reads import Ask, RawAsk, RawRead, Round, Thought
-from jev_runtime.settings import Settings
+from jev_runtime.settings import Pool
 
 
 class Engine(Protocol):
     async def read(self, context: Context, asks: Sequence[Ask]) -> Round:
-        """Make one round of reads. Raises `Refused` or `Unavailable`."""
+        """Make one round of reads. Raises `Refused` or `Unavailable`, as the next two do."""
 
     async def think(self, context: Context, questions: Sequence[Question], tokens: int) -> Thought:
         """One thought about all the questions, of at most `tokens` tokens."""
@@ -24,19 +25,32 @@ class Engine(Protocol):
     def close(self) -> None: ...
 
 
-async def start_engine(settings: Settings) -> Engine:
-    engine: Engine
-    # Imported here, so that the other deployments load neither torch nor a tokenizer.
-    if settings.engine == "vllm":
-        from jev_runtime.engines.vllm import VllmEngine
+@dataclass(frozen=True, slots=True)
+class Reports:
+    """How an engine tells its replica what it is doing."""
 
-        engine = VllmEngine.start(settings.checkpoint, settings.vllm)
-    else:
+    progress: Callable[[], None]  # the model has finished something
+    batch: Callable[[int], None]  # a forward pass held this many reads
+
+
+Starter = Callable[[Pool, Reports], Awaitable[Engine]]
+
+
+async def start_engine(pool: Pool, reports: Reports) -> Engine:
+    # Imported here, so that the other deployments load neither torch nor a tokenizer.
+    if pool.engine == "cpu":
         from jev_runtime.engines.cpu import CpuEngine
 
-        engine = await asyncio.to_thread(CpuEngine, settings.checkpoint, settings.cpu)
+        return await asyncio.to_thread(CpuEngine, pool.checkpoint, pool.cpu, reports)
 
-    # A model that loads but cannot read should fail the start, not the first caller.
+    from jev_runtime.engines.vllm_canvas import CanvasEngine
+    from jev_runtime.engines.vllm_core import VllmCore
+    from jev_runtime.engines.vllm_next_token import NextTokenEngine
+
+    core = VllmCore.start(pool.checkpoint, pool.vllm, reports)
+    return CanvasEngine(core, pool.vllm) if pool.has_canvas else NextTokenEngine(core)
+
+
+async def trial_read(engine: Engine) -> None:
     trial = Ask(Question.noul("Is the sky blue?"), range(1))
     await engine.read(Context(Content("The sky is blue."), Content()), [trial])
-    return engine

@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from jev_runtime.engines.base import Reports
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -21,18 +23,24 @@ class _Waiter(Generic[Item, Result]):
 
 
 class Batcher(Generic[Item, Result]):
-    """Never waits for company: a batch is whatever came in while the last one ran."""
+    """Never waits for company: a batch is whatever came in while the last one ran.
 
-    def __init__(self, run: Callable[[list[Item]], list[Result]], batch_tokens: int) -> None:
+    Callers take turns, so one with many prompts cannot hold up one with few.
+    """
+
+    def __init__(
+        self, run: Callable[[list[Item]], list[Result]], batch_tokens: int, reports: Reports
+    ) -> None:
         self._run = run
         self._batch_tokens = batch_tokens
-        self._waiting: list[_Waiter[Item, Result]] = []
+        self._reports = reports
+        self._waiting: dict[object, list[_Waiter[Item, Result]]] = {}  # by caller, next first
         self._thread = ThreadPoolExecutor(1, "model")
         self._worker: asyncio.Task[None] | None = None
 
-    async def submit(self, item: Item, length: int) -> Result:
+    async def submit(self, item: Item, length: int, caller: object) -> Result:
         result: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
-        self._waiting.append(_Waiter(item, length, result))
+        self._waiting.setdefault(caller, []).append(_Waiter(item, length, result))
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
         return await result
@@ -41,16 +49,26 @@ class Batcher(Generic[Item, Result]):
         self._thread.shutdown(wait=False, cancel_futures=True)
 
     async def _work(self) -> None:
-        while waiting := [waiter for waiter in self._waiting if not waiter.result.done()]:
-            self._waiting = waiting
+        while waiting := self._still_waiting():
+            first = next(iter(self._waiting))
             chosen = choose_batch([waiter.length for waiter in waiting], self._batch_tokens)
             await self._serve([waiting[index] for index in chosen])
-        self._waiting = []
+            self._waiting[first] = self._waiting.pop(first)
+
+    def _still_waiting(self) -> list[_Waiter[Item, Result]]:
+        self._waiting = {
+            caller: left
+            for caller, waiters in self._waiting.items()
+            if (left := [waiter for waiter in waiters if not waiter.result.done()])
+        }
+        return [waiter for waiters in self._waiting.values() for waiter in waiters]
 
     async def _serve(self, batch: list[_Waiter[Item, Result]]) -> None:
         try:
             running = self._thread.submit(self._run, [waiter.item for waiter in batch])
             results = await asyncio.wrap_future(running)
+            self._reports.progress()
+            self._reports.batch(len(batch))
             for waiter, result in zip(batch, results, strict=True):
                 if not waiter.result.done():
                     waiter.result.set_result(result)
@@ -61,7 +79,7 @@ class Batcher(Generic[Item, Result]):
 
 
 def choose_batch(lengths: Sequence[int], batch_tokens: int) -> list[int]:
-    """The oldest prompt, so that none starves, and those nearest to it in length that fit."""
+    """The first prompt, so that none starves, and those nearest to it in length that fit."""
     chosen, shortest, longest = [0], lengths[0], lengths[0]
     for index in sorted(range(1, len(lengths)), key=lambda i: abs(lengths[i] - lengths[0])):
         low, high = min(shortest, lengths[index]), max(longest, lengths[index])

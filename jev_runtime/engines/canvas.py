@@ -5,26 +5,26 @@ from dataclasses import dataclass
 from string import ascii_uppercase
 from typing import Any
 
-from jev_runtime.draws import Order, noise_token, option_order, question_seed, state_seed
-from jev_runtime.engines.canvas_labels import END_OF_TURN, LabelBook
+from jev_runtime.draws import noise_token, option_order, question_seed, state_seed
 from jev_runtime.engines.chat_frame import ChatFrame
-from jev_runtime.engines.chat_prompt import JOINT_REPLY, Prompter, question_block
+from jev_runtime.engines.chat_labels import LabelBook, Slot
+from jev_runtime.engines.chat_prompt import (
+    EMPTY_THOUGHT,
+    END_OF_TURN,
+    JOINT_REPLY,
+    GemmaPrompter,
+    Prompter,
+    check_fit,
+    question_block,
+)
 from jev_runtime.engines.pictures import Picture, PictureEncoder
-from jev_runtime.engines.text import TextEncoder
+from jev_runtime.engines.text import text_encoder
 from jev_runtime.errors import Refused
 from jev_runtime.questions import Context, Question
 from jev_runtime.reads import Ask, RawAsk
 
 WIDTH_STEP = 16
 MAX_LABEL_IDS = 256  # vLLM's limit on logprob_token_ids
-
-
-@dataclass(frozen=True, slots=True)
-class Slot:
-    ask: int  # which of the round's asks it answers
-    row: int
-    order: Order
-    spellings: tuple[tuple[int, ...], ...]  # for each place, the tokens that count for it
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +36,7 @@ class Canvas:
     @property
     def label_ids(self) -> list[int]:
         """Without repeats, which would distort a constrained read."""
-        return sorted({id_ for slot in self.slots for ids in slot.spellings for id_ in ids})
+        return sorted({id_ for slot in self.slots for id_ in slot.token_ids})
 
     @property
     def fixed_rows(self) -> list[int]:
@@ -64,13 +64,13 @@ class CanvasPlanner:
     def __init__(
         self, tokenizer: Any, *, vocabulary_size: int, max_rows: int, max_tokens: int
     ) -> None:
-        self._encoder = TextEncoder(tokenizer)
+        self._encoder = text_encoder(tokenizer)
         end = self._encoder.markup(END_OF_TURN)
         if len(end) != 1 or tokenizer.pad_token_id is None:
             raise ValueError(f"the model's tokenizer lacks {END_OF_TURN} or a pad token")
         self._end, self._pad = end[0], tokenizer.pad_token_id
         self._frame = ChatFrame(tokenizer, self._encoder)
-        self._labels = LabelBook(self._encoder)
+        self._labels = LabelBook(self._encoder, EMPTY_THOUGHT, END_OF_TURN, on_lines=True)
         self._newline = self._encoder.text("\n")
         self._joint_reply = self._encoder.text(JOINT_REPLY)
         self._vocabulary_size = vocabulary_size
@@ -81,7 +81,7 @@ class CanvasPlanner:
         self, context: Context, asks: Sequence[Ask], pictures: Sequence[Picture] = ()
     ) -> list[Canvas]:
         """The round's canvases; each ask's slots come in the order of its draws."""
-        prompter = Prompter(self._frame, self._encoder, context, pictures)
+        prompter = GemmaPrompter(self._frame, self._encoder, context, pictures)
         base = state_seed(context.state)
         by_number: dict[int, list[_Draw]] = {}
         for index, ask in enumerate(asks):
@@ -104,9 +104,11 @@ class CanvasPlanner:
         tokens: int,
         pictures: Sequence[Picture] = (),
     ) -> list[int]:
-        prompt = Prompter(self._frame, self._encoder, context, pictures).thought_prompt(questions)
+        prompt = GemmaPrompter(self._frame, self._encoder, context, pictures).thought_prompt(
+            questions
+        )
         # A thought is written in whole canvases.
-        self._check_fit(len(prompt) + tokens + -tokens % self._max_rows, "think")
+        check_fit(len(prompt) + tokens + -tokens % self._max_rows, self._max_tokens, "think")
         return prompt
 
     def raw_prompt(self, ask: RawAsk, pictures: Sequence[Picture] = ()) -> list[int]:
@@ -125,20 +127,14 @@ class CanvasPlanner:
             prompt = self._frame.wrap(turns, ask.thinking)
         except ValueError as error:
             raise Refused(str(error), "messages") from None
-        self._check_fit(len(prompt) + width, "messages")
+        check_fit(len(prompt) + width, self._max_tokens, "messages")
         return prompt
-
-    def _check_fit(self, needed: int, subject: str | Question) -> None:
-        """vLLM does not check this, and past it the logprobs are silently wrong."""
-        if needed > self._max_tokens:
-            message = f"the read needs {needed} tokens, and the limit is {self._max_tokens}"
-            raise Refused(message, subject)
 
     def _alone(self, prompter: Prompter, draw: _Draw) -> Canvas:
         canvas = self._finish(
             prompter, self._extend(prompter, _Draft(), draw, joint=False), joint=False
         )
-        self._check_fit(len(canvas.prompt) + len(canvas.rows), draw.question)
+        check_fit(len(canvas.prompt) + len(canvas.rows), self._max_tokens, draw.question)
         return canvas
 
     def _pack(self, prompter: Prompter, draws: list[_Draw]) -> Iterator[Canvas]:

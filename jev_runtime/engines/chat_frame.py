@@ -24,11 +24,18 @@ class ChatFrame:
         try:
             return str(
                 self._tokenizer.apply_chat_template(
-                    messages, tokenize=False, add_generation_prompt=True, enable_thinking=thinking
+                    messages,
+                    tokenize=False,
+                    add_generation_prompt=True,
+                    enable_thinking=thinking,
+                    thinking=thinking,
                 )
             )
         except Exception as error:  # a template may raise whatever it likes
             raise ValueError(f"the model's chat template refuses them: {error}") from None
+
+    def reply_opening(self) -> str:
+        return self.render(("user",)).split(_GAP)[-1]
 
     def wrap(self, turns: Sequence[Turn], thinking: bool = False, without: str = "") -> list[int]:
         """The prompt up to the model's reply, less the suffix `without` if the template adds it."""

@@ -9,13 +9,14 @@ from transformers import AutoConfig, AutoTokenizer
 from jev_runtime.answers import Usage
 from jev_runtime.draws import Order, option_order, order_count, question_seed, state_seed
 from jev_runtime.engines import brackets
+from jev_runtime.engines.base import Reports
 from jev_runtime.engines.batcher import Batcher
 from jev_runtime.engines.labels import to_read
 from jev_runtime.engines.t5_model import T5Model
 from jev_runtime.engines.t5_prompt import NOUL_WORDINGS, Sheet, T5Prompter, Wording, option_text
 from jev_runtime.engines.t5_text import cyrillic_share, readable
 from jev_runtime.engines.tasks import gather_or_cancel
-from jev_runtime.engines.text import TextEncoder
+from jev_runtime.engines.text import FastEncoder
 from jev_runtime.errors import Refused
 from jev_runtime.questions import Context, Question
 from jev_runtime.reads import Ask, Evidence, RawAsk, RawRead, Read, Round, Thought
@@ -31,15 +32,15 @@ class _Plan:
 
 
 class CpuEngine:
-    def __init__(self, checkpoint: str, settings: CpuSettings) -> None:
+    def __init__(self, checkpoint: str, settings: CpuSettings, reports: Reports) -> None:
         if (found := AutoConfig.from_pretrained(checkpoint).model_type) != "t5":
             raise BadSettings(f"args.model: the cpu engine reads T5 models, not {found}")
         tokenizer = AutoTokenizer.from_pretrained(checkpoint)
         self._settings = settings
-        self._encoder = TextEncoder(tokenizer)
+        self._encoder = FastEncoder(tokenizer)
         self._prompter = T5Prompter(self._encoder, tokenizer.eos_token_id)
         model = T5Model(checkpoint, settings, self._prompter.opening_id)
-        self._batcher = Batcher(model.label_logprobs, settings.batch_tokens)
+        self._batcher = Batcher(model.label_logprobs, settings.batch_tokens, reports)
 
     async def read(self, context: Context, asks: Sequence[Ask]) -> Round:
         if context.joint:
@@ -49,14 +50,14 @@ class CpuEngine:
         if context.images:
             raise Refused("the cpu engine cannot see images", "images")
         plans = await asyncio.to_thread(self._plan, context, asks)
-        usage = Usage()
+        usage, caller = Usage(), object()
 
         async def read_once(sheet: Sheet, wording: Wording) -> Read:
             async def compare(shown: Order) -> list[float]:
                 nonlocal usage
                 prompt = self._prompter.prompt(sheet, replace(wording, order=shown))
                 usage += Usage(input_tokens=len(prompt.tokens), output_tokens=1)
-                return await self._batcher.submit(prompt, len(prompt.tokens))
+                return await self._batcher.submit(prompt, len(prompt.tokens), caller)
 
             return to_read(await brackets.play(wording.order, compare), wording.order)
 

@@ -1,19 +1,51 @@
 """Tokenizing callers' text so that none of it becomes a control token."""
 
+import re
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import pairwise
-from typing import Any
+from typing import Any, Protocol
 
 from tokenizers import Encoding, Tokenizer
 
 
-class TextEncoder:
+class TextEncoder(Protocol):
+    def markup(self, template: str) -> list[int]:
+        """Our own fixed text, in which control tokens count as such."""
+
+    def text(self, text: str) -> list[int]: ...
+
+
+def text_encoder(tokenizer: Any) -> TextEncoder:
+    fast = hasattr(tokenizer, "backend_tokenizer")
+    return FastEncoder(tokenizer) if fast else SlowEncoder(tokenizer)
+
+
+class SlowEncoder:
+    """For a tokenizer written in Python, as Kimi's is."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+        controls = {*tokenizer.all_special_tokens, *tokenizer.get_added_vocab()}
+        self._control = re.compile("|".join(re.escape(token) for token in controls if token[1:]))
+
+    def markup(self, template: str) -> list[int]:
+        return list(self._tokenizer.encode(template, add_special_tokens=False))
+
+    def text(self, text: str) -> list[int]:
+        cuts = [found.start() + 1 for found in self._control.finditer(text)]
+        pieces = (text[start:end] for start, end in pairwise([0, *cuts, len(text)]))
+        return [id_ for piece in pieces for id_ in self.markup(piece)]
+
+
+class FastEncoder:
     def __init__(self, tokenizer: Any) -> None:
         """`tokenizer` is a fast tokenizer of transformers."""
         # A private copy, so that no truncation in the checkpoint's files can apply.
         self._backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
         self._backend.no_truncation()
         self._backend.no_padding()
+        self._markup = lru_cache(64)(lambda template: self._encode(template).ids)
         self._unknown_id = tokenizer.unk_token_id
         self._unknown_text = tokenizer.unk_token
         # Checkpoints do not always flag their markup as special.
@@ -24,8 +56,7 @@ class TextEncoder:
         }
 
     def markup(self, template: str) -> list[int]:
-        """Our own fixed text, in which control tokens count as such."""
-        return list(self._encode(template).ids)
+        return list(self._markup(template))
 
     def text(self, text: str) -> list[int]:
         return [id_ for _, encoding in self._plain_pieces(text) for id_ in encoding.ids]

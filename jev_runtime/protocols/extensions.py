@@ -15,6 +15,7 @@ class CertaintyFields(TypedDict):
     stderr: float | None
     verdict: Verdict
     reason: NotRequired[Reason]
+    model: NotRequired[str]
 
 
 class DecisionFields(TypedDict):
@@ -34,6 +35,8 @@ def certainty_fields(certainty: Certainty) -> CertaintyFields:
     }
     if certainty.reason is not None:
         fields["reason"] = certainty.reason
+    if certainty.model is not None:
+        fields["model"] = certainty.model
     return fields
 
 

@@ -57,6 +57,8 @@ class ReadFields(WireModel):
     think: Think | None = Field(None, description="The most tokens of a thought before the reads.")
     joint: bool | None = Field(None, description="Lets questions share a canvas.")
     layout: Layout | None = Field(None, description="What comes first in the prompt.")
+    degrade: bool | None = Field(None, description="If false, an error in place of shed re-reads.")
+    escalate: bool | None = Field(None, description="If false, no stronger model is asked.")
     images: list[str] | None = Field(None, description="Data URLs, shown ahead of the state.")
     cache_salt: Salt | None = Field(
         None, description="Only requests with the same salt share cached prefixes."
@@ -101,8 +103,9 @@ class ReadFields(WireModel):
             min_lead=defaults.min_lead,
             min_agreement=defaults.min_agreement,
             min_label_mass=defaults.min_label_mass,
+            degrade=chosen("degrade"),
         )
-        return Inquiry(context, questions, policy, links, chosen("think"))
+        return Inquiry(context, questions, policy, links, chosen("think"), chosen("escalate"))
 
 
 def unknown_field_warnings(request: WireModel) -> list[str]:

@@ -7,7 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jev_runtime.engines import brackets
+from jev_runtime.engines.base import Reports
 from jev_runtime.engines.batcher import Batcher, choose_batch
+
+REPORTS = Reports(lambda: None, lambda size: None)
 
 
 @given(st.lists(st.integers(1, 300), min_size=1, max_size=40))
@@ -31,11 +34,11 @@ def test_callers_who_arrive_during_a_batch_share_the_next_and_cancelled_ones_are
         return [item.upper() for item in items]
 
     async def scenario():
-        batcher = Batcher(model, 100)
-        first = asyncio.create_task(batcher.submit("a", 10))
+        batcher = Batcher(model, 100, REPORTS)
+        first = asyncio.create_task(batcher.submit("a", 10, "a"))
         await asyncio.sleep(0)
         await asyncio.sleep(0)
-        later = {item: asyncio.create_task(batcher.submit(item, 10)) for item in "bcd"}
+        later = {item: asyncio.create_task(batcher.submit(item, 10, item)) for item in "bcd"}
         await asyncio.sleep(0)
         later.pop("c").cancel()
         release.set()
@@ -45,12 +48,24 @@ def test_callers_who_arrive_during_a_batch_share_the_next_and_cancelled_ones_are
     assert batches == [["a"], ["b", "d"]]
 
 
+def test_a_bulky_caller_does_not_starve_a_small_one():
+    served = []
+
+    async def scenario():
+        batcher = Batcher(lambda items: served.extend(items) or items, 100, REPORTS)
+        bulky = [batcher.submit("bulky", 100, "bulky") for _ in range(50)]
+        await asyncio.gather(*bulky, batcher.submit("small", 10, "small"))
+
+    asyncio.run(scenario())
+    assert served.index("small") == 1
+
+
 def test_a_failed_batch_fails_only_its_own_callers():
     async def scenario():
-        batcher = Batcher(lambda items: [1 / item for item in items], 100)
+        batcher = Batcher(lambda items: [1 / item for item in items], 100, REPORTS)
         with pytest.raises(ZeroDivisionError):
-            await batcher.submit(0, 1)
-        return await batcher.submit(4, 1)
+            await batcher.submit(0, 1, 0)
+        return await batcher.submit(4, 1, 4)
 
     assert asyncio.run(scenario()) == 0.25
 

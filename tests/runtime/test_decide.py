@@ -17,7 +17,7 @@ def script(question, draw):
 
 def run(backend, questions, **settings):
     inquiry = Inquiry(Context(Content("state"), Content()), questions, policy(**settings))
-    return asyncio.run(decide(inquiry, backend))
+    return asyncio.run(decide(inquiry, backend, 60))
 
 
 def asked(backend):

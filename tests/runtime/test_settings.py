@@ -17,7 +17,7 @@ def vllm(constrained=False, **engine_args):
 @pytest.mark.parametrize(
     ("args", "message"),
     [
-        ({}, "args.engine: Field required"),
+        ({}, "`engine` is required"),
         ({"engine": "gpu"}, "args.engine: Input should be 'cpu' or 'vllm'"),
         ({"engine": "cpu", "reads": {"auto_mx": 2}}, "args.reads.auto_mx: unknown key"),
         ({"engine": "cpu", "reads": {"samples": 0}}, "args.reads.samples: Input should be 'auto'"),
@@ -45,7 +45,7 @@ def test_engine_args_pass_through_over_our_defaults():
     arguments = vllm_args.complete("m", 32, settings.vllm.engine_args)
     assert arguments.items() >= (given | {"max_model_len": 4096}).items()
     assert arguments["prefix_cache_retention_interval"] is None
-    assert settings.gpus_per_engine == 2
+    assert settings.default_pool.gpus == 2
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_engine_args_pass_through_over_our_defaults():
 def test_the_shipped_configs_are_valid_and_bind_to_loopback(name, engine, gpus):
     config = config_file.load(ROOT / name)
     assert (config.host, config.port) == ("127.0.0.1", 8000)
-    assert (config.settings.engine, config.settings.gpus_per_engine) == (engine, gpus)
+    assert (config.settings.engine, config.settings.default_pool.gpus) == (engine, gpus)
 
 
 @pytest.mark.parametrize(

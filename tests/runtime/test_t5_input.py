@@ -7,12 +7,12 @@ from transformers import AutoTokenizer
 from jev_runtime.engines.t5_model import choose_dtype, usable_cores
 from jev_runtime.engines.t5_prompt import NOUL_WORDINGS, T5Prompter, Wording
 from jev_runtime.engines.t5_text import readable
-from jev_runtime.engines.text import TextEncoder
+from jev_runtime.engines.text import FastEncoder
 from jev_runtime.questions import Content, Context, Question
 from jev_runtime.settings import CpuSettings
 
 TOKENIZER = AutoTokenizer.from_pretrained("google/flan-t5-base")
-ENCODER = TextEncoder(TOKENIZER)
+ENCODER = FastEncoder(TOKENIZER)
 PROMPTER = T5Prompter(ENCODER, TOKENIZER.eos_token_id)
 
 

@@ -91,11 +91,14 @@ def test_options_that_differ_only_in_case_or_spacing_stay_apart(service):
 
 
 def test_a_dependent_question_sees_the_earlier_answer(service):
-    echo = TEAM | {"instructions": "Which team was chosen?"}
-    for name in ("sales", "technical"):
-        only = TEAM | {"criteria": {name: None}}
-        reply = service.ask("Hello.", {"a": only, "b": echo | {"depends_on": ["a"]}})
-        assert reply["answers"]["b"]["choice"] == name
+    def after(name):
+        echo = TEAM | {"instructions": "Which team was chosen?", "depends_on": ["a"]}
+        reply = service.ask("Hello.", {"a": TEAM | {"criteria": {name: None}}, "b": echo})
+        return reply["answers"]["b"]["probabilities"]
+
+    sales, technical = after("sales"), after("technical")
+    assert sales["sales"] > technical["sales"] + NOISE
+    assert technical["technical"] > sales["technical"] + NOISE
 
 
 def test_a_json_state_is_read(service):

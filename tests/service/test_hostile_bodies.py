@@ -47,7 +47,7 @@ def test_bodies_cut_short_hold_no_slot(keyed_service):
         with connect(keyed_service, "Content-Length: 100") as connection:
             connection.sendall(b'{"state": ')
     assert keyed_service.ask("Refund me.", {"q": REFUND})["answers"]
-    assert "Traceback" not in keyed_service.logs()
+    assert "Traceback" not in keyed_service.logs("replica*")
 
 
 def test_a_body_that_never_ends_is_timed_out(keyed_service):

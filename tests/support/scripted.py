@@ -1,13 +1,16 @@
 """A scripted engine, and an HTTP client for an application built on one."""
 
 import math
+from unittest.mock import Mock
 
 from fastapi.testclient import TestClient
 
 from jev_runtime.answers import Usage
 from jev_runtime.api.app import build_api
-from jev_runtime.decide import confirm
+from jev_runtime.api.service import Service
+from jev_runtime.coordination import confirm, escalate
 from jev_runtime.errors import Unavailable
+from jev_runtime.metrics import Metrics
 from jev_runtime.protocols.fields import ReadFields
 from jev_runtime.protocols.images import Attachments
 from jev_runtime.questions import Content
@@ -29,6 +32,7 @@ class ScriptedBackend:
         self.doubts = []
         self.raw_asks = []
         self.coordinator_up = True
+        self.busy = False
 
     async def read(self, context, asks):
         self.rounds.append((context, asks))
@@ -37,7 +41,7 @@ class ScriptedBackend:
             for ask in asks
         )
         reads = sum(len(ask.draws) for ask in asks)
-        return Round(evidence, Usage(10 * reads, 0, reads))
+        return Round(evidence, Usage(10 * reads, 0, reads), busy=self.busy)
 
     async def think(self, context, questions, tokens):
         return Thought(f"about {len(questions)}", Usage(10, 0, tokens, tokens))
@@ -51,6 +55,9 @@ class ScriptedBackend:
         await self.check_ready()
         self.doubts.append(doubts)
         return await confirm(doubts, self.read)
+
+    async def escalate(self, context, questions, policy):
+        return await escalate(context, questions, policy, self.read)
 
     async def check_ready(self):
         if not self.coordinator_up:
@@ -66,5 +73,5 @@ def policy(**overrides):
 
 
 def api_client(backend=None, **settings):
-    settings = Settings.parse({"engine": "cpu", **settings})
-    return TestClient(build_api(settings, backend or ScriptedBackend()))
+    settings = Settings.parse(settings if "pools" in settings else {"engine": "cpu", **settings})
+    return TestClient(build_api(Service(settings, backend or ScriptedBackend(), Metrics(Mock()))))

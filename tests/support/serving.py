@@ -32,7 +32,7 @@ def wait_until(condition, seconds):
 
 def shipped_config(file="serve_config.yaml", **args):
     config = yaml.safe_load((ROOT / file).read_text())
-    config["http_options"]["port"] = free_port()
+    config["http_options"].update(host="127.0.0.1", port=free_port())
     config["applications"][0]["args"].update(args)
     config["controller_options"]["runtime_env"]["env_vars"].update(
         RAY_SERVE_HAPROXY_METRICS_PORT=str(free_port()),
@@ -66,7 +66,7 @@ class Launch:
     def processes(self):
         return psutil.Process(self.process.pid).children(recursive=True)
 
-    def logs(self):
+    def logs(self, pattern="*"):
         """All that the launcher and Ray's processes have logged."""
         [folder] = {
             Path(argument.removeprefix("--log_dir="))
@@ -74,7 +74,7 @@ class Launch:
             for argument in process.cmdline()
             if argument.startswith("--log_dir=")
         }
-        files = (file for file in folder.rglob("*") if file.is_file())
+        files = (file for file in folder.rglob(pattern) if file.is_file())
         return self.output + "".join(file.read_text(errors="replace") for file in files)
 
     def peak_memory(self, reset=False):

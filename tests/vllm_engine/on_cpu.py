@@ -4,6 +4,7 @@ import json
 
 from tests.support.serving import ROOT, shipped_config
 
+GPU_CONFIG = "cluster/serve_gpu.yaml"
 MAX_TOKENS = 3072
 ENVIRONMENT = {
     "PYTHONPATH": str(ROOT),
@@ -21,21 +22,23 @@ ENGINE_ARGS = {
     "enforce_eager": True,
     "compilation_config": {"custom_ops": ["none"]},
     "kernel_config": {"enable_jit_warmup": False},
-    "kv_cache_memory_bytes": 128 << 20,
+    "kv_cache_memory_bytes": 192 << 20,
     "block_size": 32,
     "max_num_seqs": 8,
     "max_model_len": MAX_TOKENS,
 }
 
 
-def tiny_config(checkpoint, **vllm):
-    config = shipped_config("cluster/serve_gpu.yaml", model=str(checkpoint), name="tiny")
-    args = config["applications"][0]["args"]
-    args["replicas"]["engine"].update(num_gpus=0, num_cpus=0)
-    args["vllm"].update(vllm)
-    del args["vllm"]["engine_args"]["attention_backend"]
-    args["vllm"]["engine_args"].update(ENGINE_ARGS)
-    return config
+def cpu_config(model, vllm):
+    vllm = vllm | {"engine_args": vllm["engine_args"] | ENGINE_ARGS}
+    replicas = {"engine": {"num_gpus": 0}}
+    return shipped_config(GPU_CONFIG, model=str(model), name="tiny", vllm=vllm, replicas=replicas)
+
+
+def tiny_config(checkpoint, **keys):
+    vllm = shipped_config(GPU_CONFIG)["applications"][0]["args"]["vllm"]
+    del vllm["engine_args"]["attention_backend"], vllm["engine_args"]["load_format"]
+    return cpu_config(checkpoint, vllm | keys)
 
 
 class Record:

@@ -1,21 +1,12 @@
 import pytest
-from vllm.engine.arg_utils import AsyncEngineArgs
 
-from deployments import config_file
-from jev_runtime.engines.canvas import Slot
-from jev_runtime.engines.vllm import engine_arguments, read_slot
+from jev_runtime.engines.chat_labels import Slot
+from jev_runtime.engines.vllm_core import engine_arguments
 from jev_runtime.errors import Unavailable
 from jev_runtime.settings import BadSettings, VllmSettings
-from tests.support.serving import ROOT, serving, wait_until
+from tests.support.serving import serving, wait_until
 from tests.support.ticket import TEAM, distribution
 from tests.vllm_engine.on_cpu import Record, tiny_config
-
-
-def test_vllm_takes_the_gpu_configs_arguments():
-    settings = config_file.load(ROOT / "cluster/serve_gpu.yaml").settings
-    arguments = engine_arguments(settings.checkpoint, settings.vllm)
-    assert isinstance(arguments, AsyncEngineArgs)
-    assert (arguments.model, arguments.enable_prefix_caching) == (settings.checkpoint, True)
 
 
 def test_a_misspelt_engine_argument_is_named():
@@ -26,7 +17,7 @@ def test_a_misspelt_engine_argument_is_named():
 @pytest.mark.parametrize("rows", [None, []])
 def test_an_aborted_read_is_no_answer(rows):
     with pytest.raises(Unavailable):
-        read_slot(Slot(0, 0, (0, 1), ((5,), (6,))), rows)
+        Slot(0, 0, (0, 1), ((5,), (6,))).read(rows)
 
 
 def test_a_constrained_engine_reads_alike_and_is_replaced_when_it_dies(

@@ -1,0 +1,95 @@
+"""The other deployments, as the ingress uses them."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from ray.serve.handle import DeploymentHandle
+
+from deployments.metrics_export import export_metrics
+from deployments.pools import Pools
+from deployments.remote import Remote
+from jev_runtime.coordination import Doubts, Findings
+from jev_runtime.errors import Overloaded, Unavailable
+from jev_runtime.metrics import Metrics
+from jev_runtime.questions import Context, Question
+from jev_runtime.reads import Ask, RawAsk, RawRead, Round, Thought
+from jev_runtime.resampling import Policy
+from jev_runtime.settings import Settings
+
+T = TypeVar("T")
+
+PING_SECONDS = 0.8  # within the one second that Kubernetes gives a probe
+
+
+class ServeBackend:
+    def __init__(
+        self,
+        settings: Settings,
+        engines: Mapping[str, DeploymentHandle[Any]],
+        coordinator: DeploymentHandle[Any],
+        metrics: Metrics,
+    ) -> None:
+        self._settings, self._metrics = settings, metrics
+        self._pools = Pools(engines, metrics)
+        self._coordinator = Remote(coordinator, "the coordinator")
+
+    async def read(self, context: Context, asks: Sequence[Ask]) -> Round:
+        return await self._timed("first_read", context.pool, self._pools.read(context, asks))
+
+    async def think(self, context: Context, questions: Sequence[Question], tokens: int) -> Thought:
+        thinking = self._pools.think(context, questions, tokens)
+        return await self._timed("think", context.pool, thinking)
+
+    async def read_raw(self, ask: RawAsk) -> RawRead:
+        return await self._timed("raw_read", ask.pool, self._pools.read_raw(ask))
+
+    async def confirm(self, doubts: Doubts) -> Findings:
+        self._coordinator.require_replicas()
+        call: Awaitable[Findings] = self._coordinator.call("confirm", doubts)
+        return await self._timed("reread", doubts.context.pool, call)
+
+    async def escalate(
+        self, context: Context, questions: Sequence[Question], policy: Policy
+    ) -> Findings:
+        self._coordinator.require_replicas()
+        self._pools.remotes[context.pool].require_replicas()
+        call: Awaitable[Findings] = self._coordinator.call("escalate", context, questions, policy)
+        return await self._timed("escalation", context.pool, call)
+
+    async def check_ready(self) -> None:
+        """A busy pool is ready, as is one that starts on demand. The coordinator is optional."""
+        pool = self._settings.default_pool
+        remote = self._pools.remotes[pool.served_name]
+        if not remote.replicas:
+            if pool.replicas.min_replicas:
+                raise Unavailable(f"{remote.name} has no replica running")
+            return
+        if pool.replicas.min_replicas == 0:
+            return  # a ping would keep it from scaling to zero
+        try:
+            async with asyncio.timeout(PING_SECONDS):
+                await remote.call("ping")
+        except (TimeoutError, Overloaded):
+            if not remote.replicas:
+                raise Unavailable(f"{remote.name} has no replica running") from None
+
+    async def export_metrics(self) -> bytes:
+        return await asyncio.to_thread(export_metrics)
+
+    def record_gauges(self) -> None:
+        seen = [("coordinator", "all", self._coordinator, self._settings.replicas.coordinator)]
+        for name, pool in self._settings.all_pools.items():
+            remote = self._pools.remotes[name]
+            seen.append(("engine", name, remote, pool.replicas))
+            self._metrics.queue_depth.set(remote.waiting, {"pool": name, "place": "ingress"})
+        for role, name, remote, replicas in seen:
+            self._metrics.replicas.set(remote.replicas, {"role": role, "pool": name})
+            self._metrics.replica_limit.set(replicas.max_replicas, {"role": role, "pool": name})
+
+    async def _timed(self, stage: str, pool: str, work: Awaitable[T]) -> T:
+        started = time.monotonic()
+        result = await work
+        self._metrics.latency.observe(time.monotonic() - started, {"stage": stage, "pool": pool})
+        return result

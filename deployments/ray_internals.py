@@ -1,0 +1,104 @@
+"""Every use of Ray's experimental or private API. tests/cluster holds it to the pinned Ray.
+
+Serve pickles this module by value, so it must import nothing of ours and keep no state.
+"""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any, Self
+
+from ray._private.authentication.http_token_authentication import get_auth_headers_if_auth_enabled
+from ray.serve.config import RequestRouterConfig
+from ray.serve.handle import DeploymentHandle
+from ray.serve.request_router import PendingRequest, RequestRouter, RunningReplica
+
+
+@dataclass(frozen=True)
+class Route:
+    """Where a call would like to go. It travels as the call's session id."""
+
+    prefix: str = ""  # a hash of what the replica would cache
+    replica: str = ""  # the one that already holds it
+    failed: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return "/".join((self.prefix, self.replica, *self.failed))
+
+    @classmethod
+    def parse(cls, session_id: str) -> Self:
+        prefix, replica, *failed = (session_id or "/").split("/")
+        return cls(prefix, replica, tuple(failed))
+
+
+class PrefixRouter(RequestRouter):
+    """Rendezvous hashing with bounded loads: scaling moves few prefixes, and a hot one spills."""
+
+    def initialize_state(self, **kwargs: Any) -> None:
+        self._spill_at: int = kwargs["spill_at"]
+
+    async def choose_replicas(
+        self,
+        candidate_replicas: list[RunningReplica],
+        pending_request: PendingRequest | None = None,
+    ) -> list[list[RunningReplica]]:
+        """Ranks, best first. Serve takes the least loaded replica of the first with room."""
+        if pending_request is None:
+            return [candidate_replicas]
+        pending_request.routing_context.should_backoff = True  # or a full pool is polled flat out
+        if len(candidate_replicas) == 1:
+            return [candidate_replicas]
+        route = Route.parse(pending_request.metadata.session_id)
+        by_id = {replica.replica_id.unique_id: replica for replica in candidate_replicas}
+        sound = {id_: r for id_, r in by_id.items() if id_ not in route.failed} or by_id
+
+        best = sound.get(route.replica)
+        if best is None and route.prefix:
+            ranked = sorted(sound, key=lambda id_: _weight(route.prefix, id_))
+            best = next((sound[id_] for id_ in ranked if self._is_calm(sound[id_])), None)
+        rest = [replica for replica in sound.values() if replica is not best]
+        return [[best], rest] if best else [rest]
+
+    def _is_calm(self, replica: RunningReplica) -> bool:
+        return (self.replica_queue_len_cache.get(replica.replica_id) or 0) < self._spill_at
+
+
+def _weight(prefix: str, replica: str) -> bytes:
+    return hashlib.blake2b(f"{prefix}/{replica}".encode(), digest_size=8).digest()
+
+
+def prefix_routing(spill_at: int) -> RequestRouterConfig:
+    options: dict[str, Any] = {
+        "request_router_class": PrefixRouter,
+        "request_router_kwargs": {"spill_at": spill_at},
+        "max_backoff_s": 0.1,
+    }
+    return RequestRouterConfig(**options)
+
+
+def routed(handle: DeploymentHandle[Any], method: str, route: Route) -> DeploymentHandle[Any]:
+    return handle.options(
+        method_name=method,
+        session_id=str(route),
+        request_serialization="pickle",
+        response_serialization="pickle",
+    )
+
+
+def replica_count(handle: DeploymentHandle[Any]) -> int:
+    """How many replicas this handle could send a call to, without making one."""
+    router = _router(handle).request_router
+    return len(router.curr_replicas) if router else 0
+
+
+def waiting_calls(handle: DeploymentHandle[Any]) -> int:
+    return int(_router(handle)._metrics_manager.num_queued_requests)
+
+
+def _router(handle: Any) -> Any:
+    if not handle.is_initialized:
+        handle._init()
+    return handle._router._asyncio_router
+
+
+def token_headers() -> dict[str, str]:
+    return get_auth_headers_if_auth_enabled({})

@@ -1,0 +1,66 @@
+"""Watches one engine's work: how loaded it is, and whether it has hung."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from jev_runtime.errors import Refused, Unavailable
+
+T = TypeVar("T")
+
+
+class Supervisor:
+    """An engine has hung if it owes work and finishes none of it. A long queue is no sign."""
+
+    def __init__(self, stall_seconds: float, clock: Callable[[], float] = time.monotonic) -> None:
+        self._stall_seconds, self._clock = stall_seconds, clock
+        self._calls: set[asyncio.Timeout] = set()
+        self._owing_since: float | None = None
+        self._hung = False
+        self._trial: asyncio.Task[None] | None = None
+
+    @property
+    def load(self) -> int:
+        return len(self._calls)
+
+    def note_progress(self) -> None:
+        self._owing_since = self._clock() if self._calls else None
+
+    async def run(self, work: Coroutine[Any, Any, T]) -> T:
+        if self._hung:
+            work.close()
+            raise Unavailable("the engine has hung")
+        if self._owing_since is None:
+            self._owing_since = self._clock()
+        try:
+            async with asyncio.timeout(None) as call:
+                self._calls.add(call)
+                try:
+                    result = await work
+                finally:
+                    self._calls.discard(call)
+        except TimeoutError:
+            raise Unavailable("the engine has hung") from None
+        self.note_progress()
+        return result
+
+    def check(self, trial: Callable[[], Coroutine[Any, Any, Any]]) -> None:
+        """Raises `Unavailable` once the engine has hung. Call it every few seconds."""
+        if self._owing_since is None:
+            return
+        if self._calls and self._clock() - self._owing_since > self._stall_seconds:
+            self._hung = True
+            for call in self._calls:  # frees the callers to try another replica
+                if not call.expired():
+                    call.reschedule(0)
+        if self._hung:
+            raise Unavailable(f"the engine finished nothing in {self._stall_seconds:g} seconds")
+        if not self._calls:
+            # Its callers gave up or were refused, which shows nothing either way.
+            self._trial = asyncio.create_task(self._try(trial))
+
+    async def _try(self, trial: Callable[[], Coroutine[Any, Any, Any]]) -> None:
+        with suppress(Refused, Unavailable):
+            await self.run(trial())

@@ -1,0 +1,147 @@
+"""A simulated GPU engine, and a Serve application on it: `loadtests.simulated:build`.
+
+Its answers mean nothing. A question is uncertain if its instructions begin with "unsure".
+"""
+
+import asyncio
+import hashlib
+import os
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from ray import serve
+
+from deployments.app import assemble
+from jev_runtime.answers import Usage
+from jev_runtime.engines.base import Reports
+from jev_runtime.errors import Refused
+from jev_runtime.questions import Context, Question
+from jev_runtime.reads import Ask, Evidence, RawAsk, RawRead, Read, Round, Thought
+from jev_runtime.settings import Pool, Settings
+
+CHARACTERS_A_TOKEN = 4
+QUESTION_TOKENS = 30
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """The defaults fit the DGX Spark figures of vLLM's prototype: 0.12 s alone, 54 a second at 32.
+
+    Calls share the GPU: with n running, each takes `base_seconds + n * each_seconds`.
+    """
+
+    base_seconds: float = 0.1048
+    each_seconds: float = 0.01524
+    max_running: int = 32
+    cached_states: int = 64
+    hang_folder: str | None = None  # a replica hangs if a file here is named by its process id
+
+
+class SimulatedEngine:
+    def __init__(self, simulation: Simulation, reports: Reports) -> None:
+        self._simulation, self._reports = simulation, reports
+        self._gpu = SharedGpu(simulation)
+        self._cache: OrderedDict[tuple[str | None, str], None] = OrderedDict()
+
+    async def read(self, context: Context, asks: Sequence[Ask]) -> Round:
+        if (folder := self._simulation.hang_folder) and os.access(
+            f"{folder}/{os.getpid()}", os.F_OK
+        ):
+            await asyncio.Event().wait()
+        hit = self._touch((context.cache_salt, context.state.text))
+        self._reports.batch(await self._gpu.run())
+        self._reports.progress()
+        evidence = tuple(
+            Evidence(tuple(_read(context, ask.question, draw) for draw in ask.draws))
+            for ask in asks
+        )
+        state_tokens = len(context.state.text) // CHARACTERS_A_TOKEN
+        usage = Usage(state_tokens + QUESTION_TOKENS * len(asks), state_tokens * hit, len(asks))
+        return Round(evidence, usage)
+
+    async def think(self, context: Context, questions: Sequence[Question], tokens: int) -> Thought:
+        raise Refused("the simulated engine cannot think", "think")
+
+    async def read_raw(self, ask: RawAsk) -> RawRead:
+        raise Refused("the simulated engine has no canvas", "vllm_xargs")
+
+    async def check_health(self) -> None: ...
+
+    def close(self) -> None: ...
+
+    def _touch(self, key: tuple[str | None, str]) -> bool:
+        hit = key in self._cache
+        self._cache[key] = None
+        self._cache.move_to_end(key)
+        if len(self._cache) > self._simulation.cached_states:
+            self._cache.popitem(last=False)
+        return hit
+
+
+class SharedGpu:
+    """Each call slows down and speeds up as others join and leave."""
+
+    def __init__(self, simulation: Simulation) -> None:
+        self._simulation = simulation
+        self._seats = asyncio.Semaphore(simulation.max_running)
+        self._running: dict[asyncio.Future[int], float] = {}  # the share of each that is left
+        self._since = 0.0
+        self._timer: asyncio.TimerHandle | None = None
+
+    async def run(self) -> int:
+        """Returns how many calls were running when this one ended."""
+        if not self._simulation.base_seconds:
+            return 1
+        async with self._seats:
+            done: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+            self._advance(joining=done)
+            try:
+                return await done
+            finally:
+                if done.cancelled():
+                    self._advance()
+
+    def _advance(self, joining: asyncio.Future[int] | None = None) -> None:
+        loop, count = asyncio.get_running_loop(), len(self._running)
+        share = (loop.time() - self._since) / self._seconds(count)
+        self._since = loop.time()
+        for done, left in list(self._running.items()):
+            self._running[done] = left - share
+            if left - share < 1e-3 or done.done():
+                del self._running[done]
+                if not done.done():
+                    done.set_result(count)
+        if joining:
+            self._running[joining] = 1.0
+        if self._timer:
+            self._timer.cancel()
+        if self._running:
+            wait = min(self._running.values()) * self._seconds(len(self._running))
+            self._timer = loop.call_later(wait, self._advance)
+
+    def _seconds(self, running: int) -> float:
+        return self._simulation.base_seconds + running * self._simulation.each_seconds
+
+
+def _read(context: Context, question: Question, draw: int) -> Read:
+    count = len(question.options)
+    if count == 1:
+        return Read((1.0,), 0.99)
+    top = hashlib.sha256(context.state.text.encode()).digest()[0] % count
+    sure = 0.8 + 0.01 * draw if question.instructions.text.startswith("unsure") else 0.99
+    sure = min(sure, 0.99)
+    return Read(tuple(sure if i == top else (1 - sure) / (count - 1) for i in range(count)), 0.99)
+
+
+async def _start(simulation: Simulation, pool: Pool, reports: Reports) -> SimulatedEngine:
+    return SimulatedEngine(simulation, reports)
+
+
+def build(args: dict[str, Any]) -> serve.Application:
+    """`args` are the usual settings, and the fields of `Simulation` under `simulation`."""
+    args = dict(args)
+    simulation = Simulation(**args.pop("simulation", {}))
+    return assemble(Settings.parse(args), partial(_start, simulation))

@@ -1,0 +1,61 @@
+"""Runs in a process of its own, since Ray reads its environment as it is imported."""
+
+import os
+from pathlib import Path
+
+from deployments.isolation import local_environment
+
+state = {}
+
+
+def start(scratch, environment, gpu_nodes):
+    os.environ.update(local_environment(Path(scratch)) | environment)
+    import ray
+    from ray.cluster_utils import Cluster
+
+    small = {"object_store_memory": 100 << 20}
+    head = {"num_cpus": 2, "include_dashboard": False, **small}
+    cluster = state["cluster"] = Cluster(initialize_head=True, head_node_args=head)
+    for _ in range(gpu_nodes):
+        cluster.add_node(num_cpus=0, num_gpus=4, **small)
+    ray.init(address=cluster.address, namespace="serve", log_to_driver=False)
+
+
+def deploy(path):
+    from ray.serve.scripts import cli
+
+    cli(["run", "--non-blocking", str(path)], standalone_mode=False)
+
+
+def replicas():
+    """By deployment: each running replica's process and node."""
+    from ray.serve.context import _get_global_client
+
+    application = _get_global_client().get_serve_details()["applications"]["jev"]
+    return {
+        name: {r["pid"]: r["node_id"] for r in deployment["replicas"] if r["state"] == "RUNNING"}
+        for name, deployment in application["deployments"].items()
+    }
+
+
+def status():
+    from ray import serve
+
+    return serve.status().applications["jev"].status.value
+
+
+def kill_node(node_id):
+    cluster = state["cluster"]
+    [node] = [node for node in cluster.worker_nodes if node.node_id == node_id]
+    cluster.remove_node(node, allow_graceful=False)
+
+
+def stop():
+    import ray
+    from ray import serve
+
+    try:
+        serve.shutdown()
+    finally:
+        ray.shutdown()
+        state["cluster"].shutdown()
