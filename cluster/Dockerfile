@@ -8,9 +8,7 @@ RUN apt-get update \
 WORKDIR /opt/jev-serve
 COPY requirements/gpu.txt ./
 RUN python3 -m pip install --no-cache-dir --requirement gpu.txt
-COPY pyproject.toml README.md LICENSE ./
-COPY jev_runtime jev_runtime
-COPY deployments deployments
+COPY . .
 RUN python3 -m pip install --no-cache-dir --no-deps .
 COPY cluster/preload-weights /usr/local/bin/
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from ray.serve.schema import ServeDeploySchema
 
 from jev_runtime.settings import BadSettings, Settings, describe
+from jev_runtime.yaml_text import UniqueKeyLoader
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +24,7 @@ class ConfigFile:
 
 def load(path: Path) -> ConfigFile:
     try:
-        document = yaml.load(path.read_bytes(), _UniqueKeyLoader)
+        document = yaml.load(path.read_bytes(), UniqueKeyLoader)
     except OSError as error:
         raise BadSettings(f"cannot be read: {error.strerror}") from None
     except yaml.YAMLError as error:
@@ -61,15 +62,3 @@ def _unknown_keys(given: Any, parsed: Any, path: str) -> Iterator[str]:
     elif isinstance(parsed, list) and isinstance(given, list):
         for index, (value, item) in enumerate(zip(given, parsed, strict=False)):
             yield from _unknown_keys(value, item, f"{path}{index}.")
-
-
-class _UniqueKeyLoader(yaml.SafeLoader):
-    """YAML lets the last of two equal keys win, which would drop a setting in silence."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        for index, key in enumerate(keys):
-            if key in keys[:index]:
-                line = node.value[index][0].start_mark.line + 1
-                raise yaml.YAMLError(f"{key}: given twice, the second time on line {line}")
-        return super().construct_mapping(node, deep)

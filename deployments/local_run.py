@@ -23,6 +23,7 @@ from deployments import config_file
 from deployments.config_file import ConfigFile
 from jev_runtime.api.access import KEYS_VARIABLE, Access
 from jev_runtime.api.examples import SYSTEM_ONE
+from jev_runtime.api.service import watch_profiles
 from jev_runtime.settings import BadSettings, Settings
 
 MODEL_FILES = ["*.json", "*.safetensors", "*.model", "*.jinja", "*.txt"]
@@ -38,6 +39,7 @@ def run(path: Path, scratch: Path) -> None:
     try:
         config = config_file.load(path)
         Access(config.settings.api_keys_file)
+        watch_profiles(config.settings)
     except BadSettings as error:
         raise CannotServe(f"{path}: {error}") from None
     pools = config.settings.all_pools.values()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 Verdict = Literal["confident", "confirmed", "disputed", "unconfirmed"]
 Reason = Literal["off", "shed", "failed", "no_variation", "unreadable"]
@@ -18,6 +18,7 @@ class Certainty:
     verdict: Verdict
     reason: Reason | None = None
     model: str | None = None  # the stronger pool that gave the answer, if it was escalated
+    accept: bool | None = None  # set by a calibration profile
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +51,7 @@ class Decision:
     warnings: tuple[str, ...]
     skipped: tuple[str, ...] = ()
     thought: str | None = None
+    setup: dict[str, Any] | None = None  # what a profile is tied to; given with raw answers
 
 
 def likeliest(probabilities: Sequence[float]) -> int:

@@ -26,6 +26,7 @@ class Inquiry:
     links: Mapping[str, Links] = field(default_factory=dict)
     think: int = 0
     escalate: bool = True
+    calibrated: bool = True
 
 
 class Backend(Protocol):

@@ -73,6 +73,7 @@ class ReadSettings(_Section):
     layout: Layout = "state_first"
     degrade: bool = True
     escalate: bool = True
+    calibrated: bool = True
 
     threshold_share: Share = 0.4  # of ln(options); the gate while auto_threshold is unset
     min_lead: Annotated[float, Field(gt=0, le=1)] = 0.3  # of the top option over the next
@@ -210,6 +211,7 @@ class Settings(_Model):
     pools: list[Pool] = []
     aliases: list[str] = ["jev-*", "gpt-6-luna*"]
     api_keys_file: Name | None = None
+    profiles: list[Name] = []
     reads: ReadSettings = ReadSettings()
     limits: LimitSettings = LimitSettings()
     replicas: ReplicaSettings = ReplicaSettings()
@@ -295,5 +297,5 @@ def describe(error: ValidationError, *root: str) -> str:
     for fault in error.errors():
         key = ".".join(map(str, (*root, *fault["loc"])))
         message = "unknown key" if fault["type"] == "extra_forbidden" else fault["msg"]
-        faults.append(f"{key}: {message.removeprefix('Value error, ')}")
+        faults.append(f"{key}: {message.removeprefix('Value error, ')}".removeprefix(": "))
     return "; ".join(faults)

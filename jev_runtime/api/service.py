@@ -3,10 +3,12 @@
 import asyncio
 import time
 from dataclasses import replace
+from pathlib import Path
 from typing import Protocol
 
 from jev_runtime.answers import Decision
 from jev_runtime.api.access import cache_salt
+from jev_runtime.calibration import Profile, apply_profiles, setup_of
 from jev_runtime.decide import Backend, decide
 from jev_runtime.errors import Refused
 from jev_runtime.escalation import Budget, Escalation
@@ -16,6 +18,7 @@ from jev_runtime.protocols.fields import Parsed
 from jev_runtime.questions import Content
 from jev_runtime.reads import RawAsk, RawRead
 from jev_runtime.settings import LimitSettings, Pool, Settings
+from jev_runtime.watched import Watched
 
 
 class FullBackend(Backend, Protocol):
@@ -32,6 +35,7 @@ class Service:
         self.settings = settings  # replaced when `user_config` changes
         self.backend = backend
         self.metrics = metrics
+        self._profiles = watch_profiles(settings)
         self._steps = {
             name: Escalation(
                 pool.escalate_to,
@@ -62,6 +66,10 @@ class Service:
             )
         except Refused as refusal:
             raise Invalid.at(_location(refusal, parsed), refusal.message) from None
+        if not inquiry.calibrated:
+            decision = replace(decision, setup=setup_of(inquiry, pool))
+        elif self._profiles:
+            decision = apply_profiles(decision, inquiry, pool, (p.value for p in self._profiles))
         self.metrics.record_decision(name, decision)
         self.metrics.latency.observe(time.monotonic() - started, {"stage": "total", "pool": name})
         return replace(decision, warnings=(*parsed.warnings, *decision.warnings))
@@ -79,6 +87,10 @@ class Service:
     def _ladder(self, pool: str) -> list[Escalation]:
         step = self._steps.get(pool)
         return [step, *self._ladder(step.pool)] if step else []
+
+
+def watch_profiles(settings: Settings) -> list[Watched[Profile]]:
+    return [Watched(Path(path), Profile.parse, "profiles") for path in settings.profiles]
 
 
 def _check_limits(parsed: Parsed, limits: LimitSettings) -> None:

@@ -1,6 +1,6 @@
 """Our additions to every wire format's response. Their names begin with `x_`."""
 
-from typing import NotRequired
+from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -16,12 +16,14 @@ class CertaintyFields(TypedDict):
     verdict: Verdict
     reason: NotRequired[Reason]
     model: NotRequired[str]
+    accept: NotRequired[bool]
 
 
 class DecisionFields(TypedDict):
     x_warnings: list[str]
     x_skipped: list[str]
     x_thought: NotRequired[str]
+    x_setup: NotRequired[dict[str, Any]]
 
 
 def certainty_fields(certainty: Certainty) -> CertaintyFields:
@@ -37,6 +39,8 @@ def certainty_fields(certainty: Certainty) -> CertaintyFields:
         fields["reason"] = certainty.reason
     if certainty.model is not None:
         fields["model"] = certainty.model
+    if certainty.accept is not None:
+        fields["accept"] = certainty.accept
     return fields
 
 
@@ -47,4 +51,6 @@ def decision_fields(decision: Decision) -> DecisionFields:
     }
     if decision.thought is not None:
         fields["x_thought"] = decision.thought
+    if decision.setup is not None:
+        fields["x_setup"] = decision.setup
     return fields

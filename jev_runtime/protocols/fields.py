@@ -59,6 +59,7 @@ class ReadFields(WireModel):
     layout: Layout | None = Field(None, description="What comes first in the prompt.")
     degrade: bool | None = Field(None, description="If false, an error in place of shed re-reads.")
     escalate: bool | None = Field(None, description="If false, no stronger model is asked.")
+    calibrated: bool | None = Field(None, description="If false, no profile is applied.")
     images: list[str] | None = Field(None, description="Data URLs, shown ahead of the state.")
     cache_salt: Salt | None = Field(
         None, description="Only requests with the same salt share cached prefixes."
@@ -105,7 +106,15 @@ class ReadFields(WireModel):
             min_label_mass=defaults.min_label_mass,
             degrade=chosen("degrade"),
         )
-        return Inquiry(context, questions, policy, links, chosen("think"), chosen("escalate"))
+        return Inquiry(
+            context,
+            questions,
+            policy,
+            links,
+            chosen("think"),
+            chosen("escalate"),
+            chosen("calibrated"),
+        )
 
 
 def unknown_field_warnings(request: WireModel) -> list[str]:

@@ -71,7 +71,7 @@ class Fleet:
         self.call(driver.deploy, self.folder / "serve.yaml")
 
     def replicas(self, deployment):
-        return self.call(driver.replicas)[deployment]
+        return self.call(driver.replicas).get(deployment, {})
 
     def kill(self, pid):
         os.kill(pid, signal.SIGKILL)

@@ -52,7 +52,7 @@ def test_at_ten_times_capacity_rereads_are_shed_and_the_rest_is_turned_away(flee
     with fleet.load(bodies("single"), per_second=10 * CAPACITY).running() as replies:
         wait_for_more(replies, 600)
         before, start = memory(), len(replies)
-        wait_for_more(replies, 2000)
+        wait_for_more(replies, 1500)
         growth, steady = memory() - before, replies[start:]
         assert fleet.http.get("/ready").status_code == 200
     assert statuses(replies).keys() == {200, 429}

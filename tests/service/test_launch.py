@@ -1,4 +1,5 @@
 import ipaddress
+import re
 import socket
 
 import psutil
@@ -57,3 +58,9 @@ def test_a_model_that_cannot_load_stops_the_start_with_the_cause(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "bert"}')
     lines = failure(shipped_config(model=str(tmp_path)), tmp_path)
     assert lines[-1].endswith("args.model: the cpu engine reads T5 models, not bert")
+
+
+def test_no_serving_process_loads_the_statistics_libraries(service):
+    mapped = {region.path for process in service.processes() for region in process.memory_maps()}
+    assert any("/torch/" in path for path in mapped)
+    assert not [path for path in mapped if re.search(r"/(sklearn|scipy|matplotlib)/", path)]

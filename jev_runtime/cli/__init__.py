@@ -1,0 +1,1 @@
+"""The `jev-serve` command. The service imports nothing from here."""

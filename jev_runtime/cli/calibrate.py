@@ -1,0 +1,82 @@
+"""`jev-serve calibrate`: a profile that the service can load."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+import click
+
+from jev_runtime.calibration import Calibrated, Profile, question_digest
+from jev_runtime.cli import fitting
+from jev_runtime.cli.client import connect
+from jev_runtime.cli.job import Job
+from jev_runtime.cli.labelled import Sample, ask_all, read_labels, sample_of, tell_of_faults
+from jev_runtime.cli.measures import calibration_error
+from jev_runtime.cli.messages import printable
+from jev_runtime.cli.outputs import replacing
+
+
+async def calibrate(
+    job: Job, label_columns: Mapping[str, str], max_error: float, confidence: float, output: Path
+) -> None:
+    labelled = read_labels(job, label_columns)
+    async with connect(job.target) as (client, trial):
+        replies = await ask_all(
+            job, client, labelled.rows, "reading", calibrated=False, escalate=False
+        )
+    tell_of_faults(replies)
+    for reply in replies:  # the service never accepts these
+        answers = reply.get("answers", {}).items()
+        reply["answers"] = {
+            i: a for i, a in answers if a["x_certainty"].get("reason") != "unreadable"
+        }
+
+    entries = []
+    for id_ in label_columns:
+        sample = sample_of(id_, labelled, replies)
+        fit = fitting.fit(sample.probabilities, sample.truth, max_error, confidence)
+        entry = Calibrated(
+            id=id_,
+            question=question_digest(job.questions[id_]),
+            temperature=fit.temperature,
+            threshold=fit.threshold,
+            max_error=max_error,
+            confidence=confidence,
+            rows=len(sample.truth),
+        )
+        entries.append(entry)
+        for line in _account(entry, fit, sample):
+            click.echo(printable(line))
+
+    profile = Profile(
+        format="jev-serve-profile", version=1, setup=trial["x_setup"], questions=entries
+    )
+    with replacing(output) as draft:
+        draft.write_text(profile.model_dump_json(indent=2) + "\n", encoding="utf-8")
+    click.echo(printable(f"Wrote {output}. To use it, list it under `profiles` in the settings."))
+
+
+def _account(entry: Calibrated, fit: fitting.Fit, sample: Sample) -> list[str]:
+    right, raw = sample.right[fit.held_out], sample.top[fit.held_out]
+    top = fitting.temper(sample.probabilities[fit.held_out], fit.temperature).max(axis=1)
+    before, after = calibration_error(raw, right), calibration_error(top, right)
+    lines = [
+        f"{entry.id}: {entry.rows} rows, temperature {fit.temperature:.2f}.",
+        f"  Calibration error on {len(right)} held-out rows: {before:.3f}, now {after:.3f}.",
+    ]
+    claim = f"an error under {entry.max_error * 100:g}% with {entry.confidence * 100:g}% confidence"
+    if fit.too_few_rows:
+        needed = fitting.rows_to_certify(entry.max_error, entry.confidence) / (
+            1 - fitting.FIT_SHARE
+        )
+        least = math.ceil(max(needed, fitting.LEAST_FIT_ROWS / fitting.FIT_SHARE))
+        verdict = f"Accepts nothing: too few rows. Showing {claim} takes at least {least}."
+    elif fit.threshold is None:
+        verdict = f"Accepts nothing: the model is too weak, or the rows too few, to show {claim}."
+    else:
+        accepted = top >= fit.threshold
+        verdict = (
+            f"Accepts at a probability of {fit.threshold:.3f} or more, which has {claim}: "
+            f"{accepted.mean():.0%} of those rows, {1 - right[accepted].mean():.1%} of them wrong."
+        )
+    return [*lines, f"  {verdict}"]

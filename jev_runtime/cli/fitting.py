@@ -1,0 +1,85 @@
+"""Fits a temperature, and an acceptance threshold with a finite-sample guarantee."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax
+from scipy.stats import binom
+
+from jev_runtime.calibration import tempered
+
+FIT_SHARE = 0.3  # of the rows; the rest test thresholds
+LEAST_FIT_ROWS = 15
+TEMPERATURES = (0.2, 20.0)
+COVERAGES = np.linspace(0.025, 1, 40)
+STARTS = (0, 0.2, 0.4)  # how far down the candidates each run of tests begins
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True, slots=True)
+class Fit:
+    temperature: float
+    threshold: float | None
+    too_few_rows: bool
+    held_out: NDArray[np.int_]  # the rows that did not fit the temperature
+
+
+def fit(probabilities: Floats, truth: NDArray[np.int_], max_error: float, confidence: float) -> Fit:
+    order = np.random.default_rng(0).permutation(len(truth))
+    first, second = np.split(order, [int(len(order) * FIT_SHARE)])
+    if len(first) < LEAST_FIT_ROWS:
+        return Fit(1.0, None, True, order)
+    temperature = fit_temperature(probabilities[first], truth[first])
+    top = temper(probabilities, temperature).max(axis=1)
+    wrong = probabilities.argmax(axis=1) != truth
+
+    # The candidates come from the first part, so that the second is an untouched test of them.
+    coverages = COVERAGES[COVERAGES * len(second) >= rows_to_certify(max_error, confidence)]
+    candidates = np.unique(np.quantile(top[first], 1 - coverages))[::-1]
+    threshold = lowest_certified(candidates, top[second], wrong[second], max_error, confidence)
+    return Fit(temperature, threshold, not len(candidates), second)
+
+
+def fit_temperature(probabilities: Floats, truth: NDArray[np.int_]) -> float:
+    logits = np.log(np.clip(probabilities, 1e-30, None))
+
+    def log_loss(log_temperature: float) -> float:
+        logprobs = log_softmax(logits / math.exp(log_temperature), axis=1)
+        return float(-logprobs[np.arange(len(truth)), truth].mean())
+
+    return math.exp(minimize_scalar(log_loss, bounds=np.log(TEMPERATURES)).x)
+
+
+def temper(probabilities: Floats, temperature: float) -> Floats:
+    """Through the service's own function, so that a threshold means the same there."""
+    return np.array([tempered(row, temperature) for row in probabilities.tolist()])
+
+
+def rows_to_certify(max_error: float, confidence: float) -> int:
+    """The fewest accepted rows that could pass a test, were all of them right."""
+    return math.ceil(math.log((1 - confidence) / len(STARTS)) / math.log(1 - max_error))
+
+
+def lowest_certified(
+    candidates: Floats, top: Floats, wrong: NDArray[np.bool_], max_error: float, confidence: float
+) -> float | None:
+    """Learn-then-Test with exact binomial tests, from the strictest candidate down.
+
+    The risk is split among several starts, and a test that passes hands its share on to the next
+    (Wiens's fallback procedure). So one early mistake does not end the search, and the chance of
+    passing any threshold whose true error is over `max_error` is at most 1 - `confidence`.
+    """
+    starts = [int(share * len(candidates)) for share in STARTS]
+    lowest, risk = None, 0.0
+    for index, threshold in enumerate(candidates):
+        risk += starts.count(index) * (1 - confidence) / len(STARTS)
+        accepted = top >= threshold
+        if risk and binom.cdf(wrong[accepted].sum(), accepted.sum(), max_error) <= risk:
+            lowest = float(threshold)
+        else:
+            risk = 0.0
+    return lowest

@@ -1,0 +1,1 @@
+../../../cluster/serve_gpu.yaml

@@ -1,0 +1,152 @@
+import asyncio
+import csv
+import decimal
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+
+from jev_runtime.errors import Overloaded, Unavailable
+from tests.support.serving import free_port, wait_until
+
+OPTIONS = ("--text-column", "text", "--output", "out.csv")
+
+
+def write(*rows, header=("id", "text")):
+    with open("in.csv", "w", newline="") as file:
+        csv.writer(file).writerows([header, *rows])
+
+
+def output():
+    with open("out.csv", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_rows_keep_their_order_and_a_bad_one_gets_its_own_error(desk):
+    async def first_is_slow(state):
+        await asyncio.sleep(0.2 if state == "a dog" else 0)
+
+    desk.backend.before_read = first_is_slow
+    write(["01", "a dog"], ["02", ""], ["03", "dog" * 300], ["04", "a cat"])
+    summary = desk.run("classify", "in.csv", *OPTIONS).stdout
+    assert [(row["id"], row["q"], row["q_verdict"], row["q_error"]) for row in output()] == [
+        ("01", "big_dog", "confident", ""),
+        ("02", "", "error", "row 3: it has no text"),
+        ("03", "", "error", "row 4: questions.q: the read needs 900 tokens, and the limit is 500"),
+        ("04", "cat", "confident", ""),
+    ]
+    assert "2 confident (50%)" in summary
+    assert not Path("out.csv.progress").exists()
+
+    desk.run("classify", "in.csv", *OPTIONS, "--truncate")
+    long = output()[2]
+    assert (long["text"], long["q"], long["q_truncated"]) == ("dog" * 300, "big_dog", "true")
+    assert output()[0]["q_truncated"] == ""
+
+
+def test_the_state_is_one_column_several_or_the_row(desk):
+    write(["1", "hi", "x"], header=["id", "text", "more"])
+    for columns in (["TEXT"], ["more", "text"], []):
+        desk.run(
+            "classify", "in.csv", "--output", "out.csv", *(f"--text-column={c}" for c in columns)
+        )
+    assert list(filter(None, desk.backend.states)) == [
+        "hi",
+        '{"more": "x", "text": "hi"}',
+        '{"id": "1", "text": "hi", "more": "x"}',
+    ]
+
+
+def test_csv_guards_formulas_but_not_numbers(desk):
+    formulas, others = ["=1+1", "@a", "-x", " +A1", "\tb", "-1+1"], ["-5", "+1.5e3", "-1,5", "a=b"]
+    write(*([cell, "hi"] for cell in formulas + others), header=["=id", "text"])
+    desk.run("classify", "in.csv", *OPTIONS)
+    assert [row["'=id"] for row in output()] == [f"'{cell}" for cell in formulas] + others
+
+
+def test_cells_come_out_with_their_types(desk):
+    rows = [{"text": "=dog", "n": 2**60, "tags": ["é"], "mixed": 1}, {"text": "cat", "mixed": "a"}]
+    Path("in.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    for name in ("out.jsonl", "out.parquet"):
+        desk.run("classify", "in.jsonl", "--text-column", "text", "--output", name)
+    written = list(map(json.loads, Path("out.jsonl").read_text().splitlines()))
+    assert [{k: v for k, v in row.items() if k[0] != "q"} for row in written] == rows
+    assert pyarrow.parquet.read_table("out.parquet").to_pylist()[0] == written[0] | {"mixed": "1"}
+
+    table = pyarrow.table({"text": ["dog"], "price": [decimal.Decimal("1.10")]})
+    pyarrow.parquet.write_table(table, "in.parquet")
+    desk.run("classify", "in.parquet", "--output", "out.parquet")
+    assert pyarrow.parquet.read_table("out.parquet").select([0, 1]) == table
+
+
+def test_a_clash_is_refused_and_a_prefix_resolves_it(desk):
+    write(["1", "dog"], header=["Q_verdict", "text"])
+    assert "--prefix" in desk.run("classify", "in.csv", *OPTIONS, fails=True).output
+    desk.run("classify", "in.csv", *OPTIONS, "--prefix", "ai_")
+    assert output()[0]["ai_q"] == "big_dog"
+    assert "is an input" in desk.run("classify", "in.csv", "--output", "in.csv", fails=True).output
+
+
+def test_load_and_outages_change_no_answer(desk):
+    errors = [Overloaded("full"), Unavailable("gone")] * 3
+
+    async def flaky(state):
+        if state and errors:
+            raise errors.pop()
+
+    desk.backend.before_read, desk.backend.busy = flaky, True
+    write(*([n, "dog @0.85"] for n in range(10)))
+    desk.run("classify", "in.csv", *OPTIONS)
+    assert (errors, [row["q_verdict"] for row in output()]) == ([], ["confirmed"] * 10)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+def test_a_stopped_run_resumes_with_the_same_rows(desk, stop):
+    async def stuck_at_60(state):
+        if state == "cat 60":
+            await asyncio.Event().wait()
+
+    write(*([n, f"{'dog' if n % 3 else 'cat'} {n}"] for n in range(100)))
+    desk.run("classify", "in.csv", *OPTIONS)
+    whole, progress = output(), Path("out.csv.progress")
+    Path("out.csv").unlink()
+
+    desk.backend.before_read = stuck_at_60
+    command = [
+        Path(sys.executable).with_name("jev-serve"),
+        *desk.arguments("classify", "in.csv", *OPTIONS),
+    ]
+    with subprocess.Popen(
+        command,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        wait_until(lambda: progress.exists() and progress.read_bytes().count(b"\n") == 61, 60)
+        assert "another run" in desk.run("classify", "in.csv", *OPTIONS, fails=True).output
+        process.send_signal(stop)
+        assert b"Traceback" not in process.stderr.read()
+    with progress.open("ab") as file:
+        file.write(b'{"answers": {"q')
+
+    desk.backend.before_read = None
+    other = desk.run("classify", "in.csv", *OPTIONS, "--set", "samples=2", fails=True)
+    assert "--restart" in other.output
+    desk.backend.states.clear()
+    desk.run("classify", "in.csv", *OPTIONS)
+    assert output() == whole
+    assert "dog 59" not in desk.backend.states
+
+
+def test_a_service_that_is_absent_or_locked_is_named(desk, monkeypatch):
+    write(["1", "dog"])
+    monkeypatch.setenv("JEV_API_KEYS", "k")
+    desk.configure()
+    assert "JEV_API_KEY" in desk.run("classify", "in.csv", *OPTIONS, fails=True).output
+    desk.run("classify", "in.csv", *OPTIONS, "--api-key", "k")
+    desk.url = f"http://127.0.0.1:{free_port()}"
+    assert "Is it running?" in desk.run("classify", "in.csv", *OPTIONS, fails=True).output

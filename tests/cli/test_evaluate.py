@@ -1,0 +1,126 @@
+import json
+import random
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import yaml
+
+from jev_runtime import watched
+from jev_runtime.cli.labelled import match_labels
+from jev_runtime.questions import Content, Question
+
+LABELLED = ("in.csv", "--label", "q=Label")
+
+
+def write(rows):
+    Path("in.csv").write_text("text,label\n" + "".join(f"{text},{label}\n" for text, label in rows))
+
+
+def overconfident_rows(count):
+    """Right as often as the stated odds' square root says: a temperature of 2."""
+    rng = random.Random(0)
+    for number in range(count):
+        odds = rng.uniform(1.1, 30)
+        label = "cat" if rng.random() < odds / (1 + odds) else "Big Dog"
+        yield f"{number} @{odds**2 / (1 + odds**2)}", label
+
+
+def test_the_figures_are_right_and_text_stays_text(desk):
+    write(
+        [
+            ("cat", " CAT"),
+            ("dog @0.85", "big dog"),
+            ("<script>cat", "Big-Dog"),
+            ("cat", "cat"),
+            ("x", "<b>cow"),
+            ("x", ""),
+        ]
+    )
+    result = desk.run("evaluate", *LABELLED, "--json", "--report", "out.html")
+    outcome = json.loads(result.stdout)["questions"]["q"]
+    assert {name: figure["value"] for name, figure in outcome["figures"].items()} == pytest.approx(
+        {
+            "accuracy": 0.75,
+            "macro_f1": (4 / 5 + 2 / 3) / 2,
+            "calibration_error": (3 * (0.99 - 2 / 3) + 0.15) / 4,
+            "brier_score": (2 * 0.0002 + 0.045 + 2 * 0.99**2) / 4,
+            "reads_per_decision": 1.25,
+        }
+    )
+    assert outcome["accuracy_by_verdict"]["confirmed"]["rows"] == 1
+    gates = outcome["rereading"]["gates"]
+    assert [gates[i]["reads_per_decision"] for i in (0, 5, 10)] == [2, 1.25, 1]
+    assert (outcome["unmatched_labels"], "cow" in result.stderr) == ({"<b>cow": 1}, True)
+    assert "label" not in "".join(desk.backend.states)
+    page = Path("out.html").read_text()
+    assert ("<script" in page, "<b>cow" in page, "&lt;script&gt;cat" in page) == (
+        False,
+        False,
+        True,
+    )
+
+
+def test_a_cascade_shows_accuracy_against_the_share_escalated(desk):
+    pools = [{"name": "a", "engine": "cpu", "escalate_to": "b"}, {"name": "b", "engine": "cpu"}]
+    desk.configure(pools=pools)
+    read = desk.backend.read
+    desk.backend.read = lambda context, asks: read(
+        replace(context, state=Content("dog")) if context.pool == "b" else context, asks
+    )
+    write([("cat", "cat"), ("cat @0.55", "big dog")])
+    outcome = json.loads(desk.run("evaluate", *LABELLED, "--json", "--report", "r.html").stdout)[
+        "questions"
+    ]["q"]
+    assert outcome["figures"]["share_escalated"]["value"] == 0.5
+    halfway = outcome["escalation"]["points"][5]
+    assert halfway == {"share_escalated": 0.5, "accuracy": 1, "accuracy_at_random": 0.5}
+
+
+@pytest.mark.parametrize(
+    ("question", "matches"),
+    [
+        (Question.noul(""), {"TRUE": 0, " y": 0, "1.0": 0, "No": 1, "0": 1, "maybe": None}),
+        (Question.choice("", dict.fromkeys(["a b", "A_b", "c"])), {"A_b": 1, "a  b": None, "C": 2}),
+        (Question.score("", ["low", "mid", "high"]), {"0": 0, "2": 2, "Mid": 1}),
+        (Question.score("", ["low", "mid", "high"]), {"1": 0, "3": 2}),
+        (Question.score("", ["-1", "0", "1"]), {"-1.0": 0, "1": 2, "2": None}),
+    ],
+)
+def test_labels_match_as_people_write_them(question, matches):
+    found = match_labels(question, set(matches), "q")
+    assert {label: found.get(label) for label in matches} == matches
+
+
+def test_a_profile_goes_from_calibrate_into_the_service(desk, monkeypatch):
+    def ask(sure, question=None, **fields):
+        questions = yaml.safe_load(Path("q.yaml").read_text())
+        body = {"state": f"cat @{sure}", "questions": {"q": questions["q"] | (question or {})}}
+        reply = desk.client.post("/v1/systemone", json=body | fields).json()
+        answer = reply["answers"]["q"]
+        return (
+            answer["probabilities"]["cat"],
+            answer["x_certainty"].get("accept"),
+            reply["x_warnings"],
+        )
+
+    monkeypatch.setattr(watched, "CHECK_EVERY_S", 0)
+    write(overconfident_rows(20))
+    assert "too few rows" in desk.run("calibrate", *LABELLED, "--output", "p.json").stdout
+    desk.configure(profiles=["p.json"])
+    assert ask(0.999) == (pytest.approx(0.999), False, [])
+
+    write(overconfident_rows(600))
+    assert (
+        "too weak"
+        in desk.run("calibrate", *LABELLED, "--output", "p.json", "--max-error", "0.02").stdout
+    )
+    desk.run("calibrate", *LABELLED, "--output", "p.json", "--max-error", "0.1")
+    assert ask(0.999) == (pytest.approx(0.969, abs=0.02), True, [])
+    assert ask(0.52)[1] is False
+    for changed, key in [
+        ({"samples": 2}, "samples"),
+        ({"question": {"instructions": "?"}}, "question"),
+    ]:
+        probability, accept, [warning] = ask(0.999, **changed)
+        assert (probability, accept, warning.endswith(key)) == (pytest.approx(0.999), None, True)
