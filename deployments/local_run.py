@@ -24,9 +24,8 @@ from deployments.config_file import ConfigFile
 from jev_runtime.api.access import KEYS_VARIABLE, Access
 from jev_runtime.api.examples import SYSTEM_ONE
 from jev_runtime.api.service import watch_profiles
-from jev_runtime.settings import BadSettings, Settings
+from jev_runtime.settings import MODEL_FILES, BadSettings, Settings
 
-MODEL_FILES = ["*.json", "*.safetensors", "*.model", "*.jinja", "*.txt"]
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 

@@ -22,6 +22,7 @@ MAX_STEPS = 48  # DiffusionGemma's own limit, to which vLLM would silently clamp
 MAX_THOUGHT = 4096
 MAX_BODY_BYTES = 48 << 20  # what crosses a hop must fit in one of Serve's gRPC messages
 
+MODEL_FILES = ["*.json", "*.safetensors", "*.model", "*.jinja", "*.txt"]
 DEFAULT_MODELS = {"cpu": "google/flan-t5-base", "vllm": "nvidia/diffusiongemma-26B-A4B-it-NVFP4"}
 
 
@@ -83,7 +84,7 @@ class ReadSettings(_Section):
 
 class CpuSettings(_Section):
     max_prompt_tokens: Count = 2048
-    batch_tokens: Count = 1024
+    batch_tokens: Count = 2048
     threads: Count | None = None
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     max_unknown_share: Share = 0.15

@@ -11,9 +11,6 @@ from jev_runtime.engines.base import Reports
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Padding costs as much as text, so a batch's longest prompt is at most this times its shortest.
-MAX_LENGTH_RATIO = 1.5
-
 
 @dataclass(frozen=True, slots=True)
 class _Waiter(Generic[Item, Result]):
@@ -79,11 +76,11 @@ class Batcher(Generic[Item, Result]):
 
 
 def choose_batch(lengths: Sequence[int], batch_tokens: int) -> list[int]:
-    """The first prompt, so that none starves, and those nearest to it in length that fit."""
-    chosen, shortest, longest = [0], lengths[0], lengths[0]
-    for index in sorted(range(1, len(lengths)), key=lambda i: abs(lengths[i] - lengths[0])):
-        low, high = min(shortest, lengths[index]), max(longest, lengths[index])
-        if high <= low * MAX_LENGTH_RATIO and high * (len(chosen) + 1) <= batch_tokens:
+    """The first prompt, so that none starves, and then each that still fits."""
+    chosen: list[int] = []
+    room = batch_tokens
+    for index, length in enumerate(lengths):
+        if length <= room or not chosen:
             chosen.append(index)
-            shortest, longest = low, high
+            room -= length
     return chosen

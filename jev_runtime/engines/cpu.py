@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
-from transformers import AutoConfig, AutoTokenizer
+from transformers import AutoTokenizer
 
 from jev_runtime.answers import Usage
 from jev_runtime.draws import Order, option_order, order_count, question_seed, state_seed
@@ -20,7 +21,7 @@ from jev_runtime.engines.text import FastEncoder
 from jev_runtime.errors import Refused
 from jev_runtime.questions import Context, Question
 from jev_runtime.reads import Ask, Evidence, RawAsk, RawRead, Read, Round, Thought
-from jev_runtime.settings import BadSettings, CpuSettings
+from jev_runtime.settings import CpuSettings
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,14 +34,13 @@ class _Plan:
 
 class CpuEngine:
     def __init__(self, checkpoint: str, settings: CpuSettings, reports: Reports) -> None:
-        if (found := AutoConfig.from_pretrained(checkpoint).model_type) != "t5":
-            raise BadSettings(f"args.model: the cpu engine reads T5 models, not {found}")
-        tokenizer = AutoTokenizer.from_pretrained(checkpoint)
+        model = T5Model(checkpoint, settings)
+        tokenizer = AutoTokenizer.from_pretrained(model.folder)
         self._settings = settings
         self._encoder = FastEncoder(tokenizer)
         self._prompter = T5Prompter(self._encoder, tokenizer.eos_token_id)
-        model = T5Model(checkpoint, settings, self._prompter.opening_id)
-        self._batcher = Batcher(model.label_logprobs, settings.batch_tokens, reports)
+        run = partial(model.label_logprobs, self._prompter.opening_id)
+        self._batcher = Batcher(run, settings.batch_tokens, reports)
 
     async def read(self, context: Context, asks: Sequence[Ask]) -> Round:
         if context.joint:

@@ -4,50 +4,37 @@ import os
 from pathlib import Path
 
 import torch
-from transformers import AutoModelForSeq2SeqLM
+from huggingface_hub import snapshot_download
 
 from jev_runtime.engines.labels import log_sum
+from jev_runtime.engines.t5_network import T5Network
 from jev_runtime.engines.t5_prompt import Prompt
-from jev_runtime.settings import CpuSettings
+from jev_runtime.settings import MODEL_FILES, BadSettings, CpuSettings
 
 
 class T5Model:
-    def __init__(self, checkpoint: str, settings: CpuSettings, opening_id: int) -> None:
+    def __init__(self, checkpoint: str, settings: CpuSettings) -> None:
         self._threads = settings.threads or usable_cores()
-        self._model = AutoModelForSeq2SeqLM.from_pretrained(
-            checkpoint, dtype=choose_dtype(settings.dtype)
-        ).eval()
-        self._model.lm_head = _Float32Head(self._model.lm_head.weight)
-        self._reply = [self._model.config.decoder_start_token_id, opening_id]
+        self.folder = Path(checkpoint)
+        if not self.folder.is_dir():
+            self.folder = Path(snapshot_download(checkpoint, allow_patterns=MODEL_FILES))
+        try:
+            self._network = T5Network(self.folder, choose_dtype(settings.dtype))
+        except ValueError as error:
+            raise BadSettings(f"args.model: {error}") from None
 
     @torch.inference_mode()
-    def label_logprobs(self, prompts: list[Prompt]) -> list[list[float]]:
+    def label_logprobs(self, opening_id: int, prompts: list[Prompt]) -> list[list[float]]:
         torch.set_num_threads(self._threads)  # Ray starts its workers with one
-        rows = [torch.tensor(prompt.tokens) for prompt in prompts]
-        tokens = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
-        lengths = torch.tensor([len(row) for row in rows])
-        logits = self._model(
-            input_ids=tokens,
-            attention_mask=torch.arange(tokens.shape[1]) < lengths[:, None],
-            decoder_input_ids=torch.tensor([self._reply] * len(prompts)),
-            use_cache=False,
-        ).logits
-        slots = logits[range(len(prompts)), [prompt.slot for prompt in prompts]].log_softmax(-1)
+        slots = self._network.logits(
+            [prompt.tokens for prompt in prompts],
+            [self._network.start_id, opening_id],
+            [prompt.slot for prompt in prompts],
+        ).log_softmax(-1)
         return [
             [log_sum(slot[list(ids)].tolist()) for ids in prompt.spellings]
             for prompt, slot in zip(prompts, slots, strict=True)
         ]
-
-
-class _Float32Head(torch.nn.Module):
-    """In bfloat16 a logit has two digits, which is enough to tie or swap close options."""
-
-    def __init__(self, weight: torch.Tensor) -> None:
-        super().__init__()
-        self.weight = weight.detach().float()
-
-    def forward(self, hidden: torch.Tensor) -> torch.Tensor:
-        return torch.nn.functional.linear(hidden.float(), self.weight)
 
 
 def choose_dtype(setting: str) -> torch.dtype:
