@@ -3,7 +3,7 @@ PYTHON ?= python3
 # Without cached bytecode, each of Ray's processes compiles torch and vLLM again at every start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: serve serve-gpu test test-vllm lint pins
+.PHONY: serve serve-gpu test test-vllm lint bench bench-gpu pins
 
 serve: CONFIG ?= serve_config.yaml
 serve: .venv/built
@@ -13,6 +13,7 @@ serve-gpu: CONFIG ?= cluster/serve_gpu.yaml
 serve-gpu: .venv-gpu/built
 	@.venv-gpu/bin/python -m deployments.launch $(CONFIG)
 
+# Its cluster tests need Prometheus. On Debian or Ubuntu: apt-get install prometheus
 test: .venv/dev-tools
 	.venv/bin/pytest $(ARGS)
 
@@ -23,6 +24,13 @@ lint: .venv/dev-tools
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+
+bench: .venv/dev-tools .venv-gpu/dev-tools
+	timeout -s INT 720 .venv/bin/python -m loadtests.bench $(ARGS)
+	timeout -s INT 420 .venv-gpu/bin/python -m loadtests.bench_vllm --tiny
+
+bench-gpu: .venv-gpu/dev-tools
+	.venv-gpu/bin/python -m loadtests.bench_vllm $(ARGS)
 
 pins: .venv/built
 	sh scripts/pin.sh .venv/bin/uv

@@ -32,7 +32,7 @@ class Load:
     def __init__(self, url: str, bodies: Bodies, clients: int = 0, per_second: float = 0) -> None:
         self.replies: list[Reply] = []
         self._url, self._bodies = url, bodies
-        self._clients, self._per_second = clients, per_second
+        self.clients, self._per_second = clients, per_second
         self._stop = threading.Event()
 
     def run(self, seconds: float = MAX_SECONDS, count: int | None = None) -> list[Reply]:
@@ -61,7 +61,7 @@ class Load:
 
         session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=2000))
         async with session, asyncio.TaskGroup() as tasks:
-            for _ in range(self._clients):
+            for _ in range(self.clients):
                 tasks.create_task(client())
             if self._per_second:
                 start = time.monotonic()

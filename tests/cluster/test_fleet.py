@@ -9,7 +9,6 @@ import uuid
 import psutil
 
 from loadtests.simulated import Simulation
-from tests.cluster import driver
 from tests.cluster.requests import (
     STATE_TOKENS,
     SURE,
@@ -19,6 +18,7 @@ from tests.cluster.requests import (
     statuses,
     wait_for_more,
 )
+from tests.support import driver
 from tests.support.prometheus import alert_queries, dashboard_queries
 from tests.support.serving import wait_until
 
@@ -72,7 +72,7 @@ def test_losing_an_engine_the_coordinator_and_a_node_fails_no_request(fleet):
         for deployment, count in (("Engine-pair", 2), ("Coordinator", 1)):
             wait_for_more(replies)
             victim = next(iter(fleet.replicas(deployment)))
-            fleet.kill(victim)
+            psutil.Process(victim).kill()
             fleet.wait_for(deployment, count, without=[victim])
         wait_for_more(replies)
         victim, node = next(iter(fleet.replicas("Engine-pair").items()))
@@ -90,7 +90,7 @@ def test_losing_the_only_engine_delays_its_callers_and_spares_those_who_escalate
         fleet.load(bodies("pair", samples=1), clients=2).running() as escalating,
     ):
         wait_for_more(escalating)
-        fleet.kill(victim)
+        psutil.Process(victim).kill()
         wait_until(lambda: fleet.http.get("/ready").status_code == 503, 60)
         fleet.wait_for("Engine-single", 1, without=[victim])
         wait_for_more(direct)
@@ -163,7 +163,7 @@ def test_every_dashboard_and_alert_query_returns_data(fleet):
 
 def test_thresholds_change_without_a_restart_and_a_redeploy_drains(fleet):
     def verdict():
-        return fleet.post(bodies("single")(0)).json()["answers"]["q"]["x_certainty"]["verdict"]
+        return certainties(fleet.load(bodies("single"), clients=1).run(count=1))[0]["verdict"]
 
     [application] = fleet.config["applications"]
     before = fleet.call(driver.replicas)

@@ -23,7 +23,10 @@ class RecordingWorker(CPUWorker):
     def execute_model(self, scheduler_output):
         with open(os.environ["JEV_TEST_RECORD"], "a") as record:
             for request in scheduler_output.scheduled_new_reqs:
-                seen = {"prompt": list(request.prompt_token_ids)}
+                seen = {
+                    "prompt": list(request.prompt_token_ids),
+                    "cached": request.num_computed_tokens,
+                }
                 print(json.dumps(seen | (request.sampling_params.extra_args or {})), file=record)
         return super().execute_model(scheduler_output)
 

@@ -46,6 +46,7 @@ class Record:
 
     def __init__(self, folder):
         self._path = folder / "record.jsonl"
+        self._path.touch()
         self.environment = ENVIRONMENT | {"JEV_TEST_RECORD": str(self._path)}
 
     def take(self):

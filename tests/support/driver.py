@@ -27,21 +27,21 @@ def deploy(path):
     cli(["run", "--non-blocking", str(path)], standalone_mode=False)
 
 
-def replicas():
+def replicas(name="jev"):
     """By deployment: each running replica's process and node."""
     from ray.serve.context import _get_global_client
 
-    application = _get_global_client().get_serve_details()["applications"]["jev"]
+    application = _get_global_client().get_serve_details()["applications"][name]
     return {
         name: {r["pid"]: r["node_id"] for r in deployment["replicas"] if r["state"] == "RUNNING"}
         for name, deployment in application["deployments"].items()
     }
 
 
-def status():
+def is_running():
     from ray import serve
 
-    return serve.status().applications["jev"].status.value
+    return {app.status.value for app in serve.status().applications.values()} == {"RUNNING"}
 
 
 def kill_node(node_id):
