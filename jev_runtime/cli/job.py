@@ -1,6 +1,7 @@
 """What the three commands share: a file's rows as states, and the questions to ask of them."""
 
 import math
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -53,4 +54,5 @@ def _plain(cell: Any) -> Any:
     """The same state, whichever format or system the cell was saved in."""
     if isinstance(cell, dict | list):
         return cell
-    return text_of(cell).replace("\r\n", "\n").replace("\r", "\n").strip()
+    text = unicodedata.normalize("NFC", text_of(cell)).replace("\xa0", " ")
+    return text.replace("\r\n", "\n").replace("\r", "\n").strip()

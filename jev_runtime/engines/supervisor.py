@@ -32,7 +32,7 @@ class Supervisor:
         if self._hung:
             work.close()
             raise Unavailable("the engine has hung")
-        if self._owing_since is None:
+        if was_idle := self._owing_since is None:
             self._owing_since = self._clock()
         try:
             async with asyncio.timeout(None) as call:
@@ -43,6 +43,10 @@ class Supervisor:
                     self._calls.discard(call)
         except TimeoutError:
             raise Unavailable("the engine has hung") from None
+        except Refused:
+            if was_idle and not self._calls:  # the model was never asked
+                self._owing_since = None
+            raise
         self.note_progress()
         return result
 
@@ -58,7 +62,7 @@ class Supervisor:
         if self._hung:
             raise Unavailable(f"the engine finished nothing in {self._stall_seconds:g} seconds")
         if not self._calls:
-            # Its callers gave up or were refused, which shows nothing either way.
+            # Its callers gave up, which shows nothing either way.
             self._trial = asyncio.create_task(self._try(trial))
 
     async def _try(self, trial: Callable[[], Coroutine[Any, Any, Any]]) -> None:

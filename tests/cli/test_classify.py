@@ -50,7 +50,7 @@ def test_rows_keep_their_order_and_a_bad_one_gets_its_own_error(desk):
 
 
 def test_the_state_is_one_column_several_or_the_row(desk):
-    write(["1", "hi", "x"], header=["id", "text", "more"])
+    write(["1", "\xa0hi\r\n", "x"], header=["id", "text", "more"])
     for columns in (["TEXT"], ["more", "text"], []):
         desk.run(
             "classify", "in.csv", "--output", "out.csv", *(f"--text-column={c}" for c in columns)

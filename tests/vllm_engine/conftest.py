@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 from transformers import AutoTokenizer, DiffusionGemmaForBlockDiffusion
@@ -5,6 +7,8 @@ from transformers import AutoTokenizer, DiffusionGemmaForBlockDiffusion
 from tests.support.serving import serving
 from tests.vllm_engine.checkpoint import SLIDING_WINDOW, build_checkpoint
 from tests.vllm_engine.on_cpu import Record, tiny_config
+
+os.environ["VLLM_TARGET_DEVICE"] = "cpu"  # even its argument parsers ask for a device
 
 
 @pytest.fixture(scope="session")

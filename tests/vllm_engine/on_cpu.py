@@ -32,7 +32,10 @@ ENGINE_ARGS = {
 def cpu_config(model, vllm):
     vllm = vllm | {"engine_args": vllm["engine_args"] | ENGINE_ARGS}
     replicas = {"engine": {"num_gpus": 0}}
-    return shipped_config(GPU_CONFIG, model=str(model), name="tiny", vllm=vllm, replicas=replicas)
+    limits = {"deadline_seconds": 280}  # interpreted kernels take seconds a token
+    return shipped_config(
+        GPU_CONFIG, model=str(model), name="tiny", vllm=vllm, replicas=replicas, limits=limits
+    )
 
 
 def tiny_config(checkpoint, **keys):

@@ -45,7 +45,7 @@ def test_a_read_matches_transformers(service, record, smol, id_):
 
 def test_a_thought_carries_the_watermark(service, smol):
     story = {"type": "noul", "instructions": "Write a long story about this. Is it a sad one?"}
-    thought = service.ask(TICKET, {"q": story}, samples=1, think=48)["x_thought"]
+    thought = service.ask(TICKET, {"q": story}, samples=1, think=28)["x_thought"]
     ids = AutoTokenizer.from_pretrained(smol).encode(thought, add_special_tokens=False)
     assert GumbelWatermarkDetector(WATERMARK_KEY).detect(ids).is_watermarked, thought
     assert not GumbelWatermarkDetector(WATERMARK_KEY + 1).detect(ids).is_watermarked

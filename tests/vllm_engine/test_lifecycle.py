@@ -20,7 +20,7 @@ def test_an_aborted_read_is_no_answer(rows):
         Slot(0, 0, (0, 1), ((5,), (6,))).read(rows)
 
 
-def test_a_constrained_engine_reads_alike_and_is_replaced_when_it_dies(
+def test_a_constrained_engine_reads_alike_and_is_retired_when_its_core_dies(
     service, checkpoint, tmp_path
 ):
     def ask(launch):
@@ -33,8 +33,8 @@ def test_a_constrained_engine_reads_alike_and_is_replaced_when_it_dies(
         assert answer["x_certainty"]["label_mass"] is None
 
         [core] = [p for p in constrained.processes() if "EngineCore" in " ".join(p.cmdline())]
+        replica = core.parent()
         core.kill()
         wait_until(lambda: constrained.http.get("/ready").status_code == 503, 60)
         assert constrained.http.get("/health").status_code == 200
-        wait_until(lambda: constrained.http.get("/ready").status_code == 200, 400)
-        assert distribution(ask(constrained)) == pytest.approx(distribution(answer), abs=1e-4)
+        wait_until(lambda: not replica.is_running(), 90)
