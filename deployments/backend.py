@@ -70,7 +70,7 @@ class ServeBackend:
             return  # a ping would keep it from scaling to zero
         try:
             async with asyncio.timeout(PING_SECONDS):
-                await remote.call("ping")
+                await self._pools.ping(pool.served_name)
         except (TimeoutError, Overloaded):
             if not remote.replicas:
                 raise Unavailable(f"{remote.name} has no replica running") from None

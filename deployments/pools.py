@@ -45,6 +45,9 @@ class Pools:
         read: RawRead = await self._call(ask.pool, "read_raw", route, ask)
         return read
 
+    async def ping(self, pool: str) -> None:
+        await self._call(pool, "ping", Route())
+
     async def _call(self, pool: str, method: str, route: Route, *arguments: Any) -> Any:
         """A read changes nothing, so it is safe to make again."""
         remote = self.remotes[pool]

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Literal
@@ -24,6 +25,7 @@ class Calibrated(BaseModel):
     id: str
     question: str  # its digest
     temperature: Annotated[float, Field(ge=0.01, le=100)]
+    doubt_slope: Annotated[float, Field(ge=-10, le=10)]  # see `tempered`
     threshold: Share | None  # the least probability to accept; None accepts nothing
     max_error: Share
     confidence: Share
@@ -82,8 +84,12 @@ def setup_of(inquiry: Inquiry, pool: Pool) -> Setup:
     }
 
 
-def tempered(probabilities: Sequence[float], temperature: float) -> tuple[float, ...]:
-    peak = max(probabilities)
+def tempered(
+    probabilities: Sequence[float], temperature: float, doubt_slope: float
+) -> tuple[float, ...]:
+    """The temperature is that of a sure answer, and e^doubt_slope times it for an even split."""
+    peak, count = max(probabilities), len(probabilities)
+    temperature *= math.exp(doubt_slope * (1 - peak) * count / max(1, count - 1))
     weights = [(probability / peak) ** (1 / temperature) for probability in probabilities]
     total = sum(weights)
     return tuple(weight / total for weight in weights)
@@ -123,7 +129,7 @@ def _calibrated(answer: Answer, entry: Calibrated) -> Answer:
     certainty = answer.certainty
     if certainty.model or certainty.reason in ("shed", "failed", "unreadable"):
         return replace(answer, certainty=replace(certainty, accept=False))
-    probabilities = tempered(answer.probabilities, entry.temperature)
+    probabilities = tempered(answer.probabilities, entry.temperature, entry.doubt_slope)
     accept = entry.threshold is not None and max(probabilities) >= entry.threshold
     return Answer(probabilities, replace(certainty, accept=accept), answer.warning)
 

@@ -39,6 +39,7 @@ async def calibrate(
             id=id_,
             question=question_digest(job.questions[id_]),
             temperature=fit.temperature,
+            doubt_slope=fit.doubt_slope,
             threshold=fit.threshold,
             max_error=max_error,
             confidence=confidence,
@@ -58,10 +59,14 @@ async def calibrate(
 
 def _account(entry: Calibrated, fit: fitting.Fit, sample: Sample) -> list[str]:
     right, raw = sample.right[fit.held_out], sample.top[fit.held_out]
-    top = fitting.temper(sample.probabilities[fit.held_out], fit.temperature).max(axis=1)
+    top = fitting.tempered_tops(
+        sample.probabilities[fit.held_out], fit.temperature, fit.doubt_slope
+    )
     before, after = calibration_error(raw, right), calibration_error(top, right)
+    unsure = fit.temperature * math.exp(fit.doubt_slope)
+    varying = f" when sure, and {unsure:.2f} when torn" if fit.doubt_slope else ""
     lines = [
-        f"{entry.id}: {entry.rows} rows, temperature {fit.temperature:.2f}.",
+        f"{entry.id}: {entry.rows} rows, temperature {fit.temperature:.2f}{varying}.",
         f"  Calibration error on {len(right)} held-out rows: {before:.3f}, now {after:.3f}.",
     ]
     claim = f"an error under {entry.max_error * 100:g}% with {entry.confidence * 100:g}% confidence"

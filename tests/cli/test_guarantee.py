@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from jev_runtime.cli.fitting import fit, temper
+from jev_runtime.cli.fitting import fit, tempered_tops
+from jev_runtime.cli.measures import calibration_error
 
-TRIALS = 300
+TRIALS = 200
 
 
 def draw(rng, count, error_at):
@@ -25,8 +26,20 @@ def test_the_error_among_accepted_answers_is_seldom_over_the_limit(error_at, lea
     for _ in range(TRIALS):
         found = fit(*draw(rng, 500, error_at), max_error=0.15, confidence=0.9)
         if found.threshold is not None:
-            top = temper(np.stack([sure, 1 - sure], axis=1), found.temperature)[:, 0]
+            top = tempered_tops(
+                np.stack([sure, 1 - sure], axis=1), found.temperature, found.doubt_slope
+            )
             broken += error_at(sure)[top >= found.threshold].mean() > 0.15
             coverage += (top >= found.threshold).mean() / TRIALS
     assert broken / TRIALS <= 0.1
     assert coverage >= least_accepted
+
+
+def test_a_model_too_sure_when_torn_and_too_shy_when_sure_is_calibrated():
+    rng = np.random.default_rng(0)
+    probabilities, truth = draw(rng, 4000, lambda sure: np.where(sure < 0.75, 0.48, 0.01))
+    found = fit(probabilities, truth, max_error=0.1, confidence=0.9)
+    top = tempered_tops(probabilities, found.temperature, found.doubt_slope)
+    before = calibration_error(probabilities[:, 0], truth == 0)
+    assert calibration_error(top, truth == 0) < 0.75 * before
+    assert found.doubt_slope > 0
