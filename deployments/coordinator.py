@@ -6,6 +6,7 @@ from typing import Any
 from ray.serve import metrics as serve_metrics
 from ray.serve.handle import DeploymentHandle
 
+from deployments.logs import log_to_console
 from deployments.pools import Pools
 from deployments.remote import as_value
 from jev_runtime import coordination
@@ -18,6 +19,7 @@ from jev_runtime.resampling import Policy
 
 class Coordinator:
     def __init__(self, engines: Mapping[str, DeploymentHandle[Any]]) -> None:
+        log_to_console()
         self._pools = Pools(engines, Metrics(serve_metrics))
 
     async def confirm(self, doubts: Doubts) -> Findings | Refused | Unavailable:

@@ -1,7 +1,6 @@
 """The ingress deployment: the HTTP application, wired to the engines and the coordinator."""
 
 import logging
-import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,8 +10,8 @@ from ray.serve import metrics as serve_metrics
 from ray.serve.handle import DeploymentHandle
 
 from deployments.backend import ServeBackend
+from deployments.logs import log_to_console
 from jev_runtime.api.app import build_api
-from jev_runtime.api.exchange import request_log
 from jev_runtime.api.service import Service
 from jev_runtime.metrics import Metrics
 from jev_runtime.settings import BadSettings, Settings
@@ -28,16 +27,13 @@ class Ingress:
         engines: Mapping[str, DeploymentHandle[Any]],
         coordinator: DeploymentHandle[Any],
     ) -> None:
+        log_to_console()
         metrics = Metrics(serve_metrics)
         self._settings = settings
         self._backend = ServeBackend(settings, engines, coordinator, metrics)
         self._service = Service(settings, self._backend, metrics)
         self._api = build_api(self._service)
         self._serving = False
-
-        request_log.handlers = [logging.StreamHandler(sys.stdout)]
-        request_log.propagate = False
-        request_log.setLevel(logging.INFO)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return self._api

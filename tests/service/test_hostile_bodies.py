@@ -4,7 +4,7 @@ import socket
 import pytest
 
 from jev_runtime.api.body import zstd
-from tests.support.serving import KEY
+from tests.support.serving import KEY, wait_until
 from tests.support.ticket import REFUND
 
 GIGABYTE, CHUNK = 1 << 30, 1 << 20
@@ -59,7 +59,7 @@ def test_states_and_keys_stay_out_of_the_logs(keyed_service):
     keyed_service.ask("a-private-state", {"q": REFUND})
     keyed_service.post("a-private-state " * 3000, {"q": REFUND})
     keyed_service.post("a-private-state", {"q": "bad"})
-    keyed_service.http.get("/v1/models", headers={"Authorization": "Bearer a-wrong-key"})
+    last = keyed_service.http.get("/v1/models", headers={"Authorization": "Bearer a-wrong-key"})
+    wait_until(lambda: last.headers["x-typesafe-request-id"] in keyed_service.output, 30)
     logs = keyed_service.logs()
-    assert "Ingress" in logs
     assert [secret for secret in ("a-private-state", KEY, "a-wrong-key") if secret in logs] == []
