@@ -96,9 +96,8 @@ class Client:
                 raise RowError(message, 0.5 if status == 413 else fits)
             if status == 429:
                 give_up = None
-            elif (status < 500 and status not in (0, 408)) or (
-                not status and not self._has_answered
-            ):
+            elif status in (401, 403) or (status < 500 and not self._has_answered):
+                # Once it has answered, even a 404 may be its proxy's, during a restart.
                 raise Problem(f"{self._url}: {message}")
             elif status and await self._is_ready():
                 if (failures := failures + 1) == ROW_ATTEMPTS:

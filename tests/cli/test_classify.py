@@ -1,6 +1,7 @@
 import asyncio
 import csv
 import decimal
+import itertools
 import json
 import signal
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 import pyarrow
 import pyarrow.parquet
 import pytest
+from starlette.responses import PlainTextResponse
 
 from jev_runtime.errors import Overloaded, Unavailable
 from tests.support.serving import free_port, wait_until
@@ -140,6 +142,19 @@ def test_a_stopped_run_resumes_with_the_same_rows(desk, stop):
     desk.run("classify", "in.csv", *OPTIONS)
     assert output() == whole
     assert "dog 59" not in desk.backend.states
+
+
+def test_a_restart_is_waited_out(desk):
+    app, calls = desk.client.app, itertools.count()
+
+    async def restarting(scope, receive, send):
+        proxy = PlainTextResponse("no application yet", 404)
+        await (proxy if next(calls) in (1, 2) else app)(scope, receive, send)
+
+    desk.client.app = restarting
+    write(["1", "dog"])
+    desk.run("classify", "in.csv", *OPTIONS)
+    assert output()[0]["q"] == "big_dog"
 
 
 def test_a_service_that_is_absent_or_locked_is_named(desk, monkeypatch):

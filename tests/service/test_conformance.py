@@ -3,7 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.serving import KEY
+from tests.support.serving import KEY, serving, shipped_config
 
 TOOLS = Path(sys.executable).parent
 
@@ -21,8 +21,9 @@ def jevcompat(launch, folder, *options):
     return {result["id"] for result in results if result["status"] != "pass"}
 
 
-def test_jevcompat_without_a_key(service, tmp_path):
-    assert jevcompat(service, tmp_path) == {"auth.bearer", "auth.missing", "auth.invalid"}
+def test_jevcompat_without_a_key(tmp_path):
+    with serving(shipped_config(model="google/flan-t5-small"), tmp_path) as service:
+        assert jevcompat(service, tmp_path) == {"auth.bearer", "auth.missing", "auth.invalid"}
 
 
 def test_jevcompat_with_a_key(keyed_service, tmp_path):
