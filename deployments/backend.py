@@ -46,17 +46,14 @@ class ServeBackend:
         return await self._timed("raw_read", ask.pool, self._pools.read_raw(ask))
 
     async def confirm(self, doubts: Doubts) -> Findings:
-        self._coordinator.require_replicas()
-        call: Awaitable[Findings] = self._coordinator.call("confirm", doubts)
-        return await self._timed("reread", doubts.context.pool, call)
+        return await self._timed("reread", doubts.context.pool, self._coordinate("confirm", doubts))
 
     async def escalate(
         self, context: Context, questions: Sequence[Question], policy: Policy
     ) -> Findings:
-        self._coordinator.require_replicas()
         self._pools.remotes[context.pool].require_replicas()
-        call: Awaitable[Findings] = self._coordinator.call("escalate", context, questions, policy)
-        return await self._timed("escalation", context.pool, call)
+        escalating = self._coordinate("escalate", context, questions, policy)
+        return await self._timed("escalation", context.pool, escalating)
 
     async def check_ready(self) -> None:
         """A busy pool is ready, as is one that starts on demand. The coordinator is optional."""
@@ -87,6 +84,12 @@ class ServeBackend:
         for role, name, remote, replicas in seen:
             self._metrics.replicas.set(remote.replicas, {"role": role, "pool": name})
             self._metrics.replica_limit.set(replicas.max_replicas, {"role": role, "pool": name})
+
+    async def _coordinate(self, method: str, *arguments: Any) -> Findings:
+        coordinator = self._coordinator
+        coordinator.require_replicas()
+        findings: Findings = await coordinator.unless_gone(coordinator.call(method, *arguments))
+        return findings
 
     async def _timed(self, stage: str, pool: str, work: Awaitable[T]) -> T:
         started = time.monotonic()

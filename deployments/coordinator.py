@@ -14,6 +14,7 @@ from jev_runtime.coordination import Doubts, Findings
 from jev_runtime.errors import Refused, Unavailable
 from jev_runtime.metrics import Metrics
 from jev_runtime.questions import Context, Question
+from jev_runtime.reads import Ask, Round
 from jev_runtime.resampling import Policy
 
 
@@ -23,12 +24,15 @@ class Coordinator:
         self._pools = Pools(engines, Metrics(serve_metrics))
 
     async def confirm(self, doubts: Doubts) -> Findings | Refused | Unavailable:
-        return await as_value(coordination.confirm(doubts, self._pools.read))
+        return await as_value(coordination.confirm(doubts, self._read))
 
     async def escalate(
         self, context: Context, questions: Sequence[Question], policy: Policy
     ) -> Findings | Refused | Unavailable:
-        return await as_value(coordination.escalate(context, questions, policy, self._pools.read))
+        return await as_value(coordination.escalate(context, questions, policy, self._read))
 
     async def ping(self) -> None:
         """Returning is the whole answer."""
+
+    async def _read(self, context: Context, asks: Sequence[Ask]) -> Round:
+        return await self._pools.remotes[context.pool].unless_gone(self._pools.read(context, asks))

@@ -94,6 +94,11 @@ def waiting_calls(handle: DeploymentHandle[Any]) -> int:
     return int(_router(handle)._metrics_manager.num_queued_requests)
 
 
+def is_full(handle: DeploymentHandle[Any]) -> bool:
+    config = _router(handle)._metrics_manager._deployment_config
+    return config is not None and waiting_calls(handle) >= config.max_queued_requests
+
+
 def _router(handle: Any) -> Any:
     if not handle.is_initialized:
         handle._init()

@@ -9,12 +9,13 @@ from typing import Any, TypeVar
 from ray.serve.exceptions import BackPressureError
 from ray.serve.handle import DeploymentHandle
 
-from deployments.ray_internals import Route, replica_count, routed, waiting_calls
+from deployments.ray_internals import Route, is_full, replica_count, routed, waiting_calls
 from jev_runtime.errors import Overloaded, Refused, Unavailable
 
 T = TypeVar("T")
 
 ANYWHERE = Route()
+LOOK_EVERY_S = 1.0
 
 
 class ReplicaFailed(Unavailable):
@@ -49,6 +50,8 @@ class Remote:
 
     async def call(self, method: str, *arguments: Any, route: Route = ANYWHERE) -> Any:
         """The other end of `as_value`."""
+        if is_full(self._handle):  # far cheaper than letting Serve find it out
+            raise Overloaded(f"{self.name} has a full queue")
         try:
             result = await routed(self._handle, method, route).remote(*arguments)
         except BackPressureError:
@@ -60,6 +63,28 @@ class Remote:
         if isinstance(result, Refused | Unavailable):
             raise result
         return result
+
+    async def unless_gone(self, work: Awaitable[T]) -> T:
+        """For optional work: gives up if no replica is left, where Serve would wait for one."""
+        loop = asyncio.get_running_loop()
+
+        timer: asyncio.TimerHandle
+
+        def look() -> None:
+            nonlocal timer
+            if self.replicas:
+                timer = loop.call_later(LOOK_EVERY_S, look)
+            else:
+                gone.reschedule(0)
+
+        timer = loop.call_later(LOOK_EVERY_S, look)
+        try:
+            async with asyncio.timeout(None) as gone:
+                return await work
+        except TimeoutError:
+            raise Unavailable(f"{self.name} has no replica running") from None
+        finally:
+            timer.cancel()
 
     def require_replicas(self) -> None:
         """For optional work, which must not wait for a start, but should bring one about."""
