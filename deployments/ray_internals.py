@@ -3,7 +3,9 @@
 Serve pickles this module by value, so it must import nothing of ours and keep no state.
 """
 
+import asyncio
 import hashlib
+import math
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -45,6 +47,8 @@ class PrefixRouter(RequestRouter):
         if pending_request is None:
             return [candidate_replicas]
         pending_request.routing_context.should_backoff = True  # or a full pool is polled flat out
+        # Lets the last call chosen be counted. Otherwise one free place draws the whole queue.
+        await asyncio.sleep(0)
         if len(candidate_replicas) == 1:
             return [candidate_replicas]
         route = Route.parse(pending_request.metadata.session_id)
@@ -94,9 +98,11 @@ def waiting_calls(handle: DeploymentHandle[Any]) -> int:
     return int(_router(handle)._metrics_manager.num_queued_requests)
 
 
-def is_full(handle: DeploymentHandle[Any]) -> bool:
-    config = _router(handle)._metrics_manager._deployment_config
-    return config is not None and waiting_calls(handle) >= config.max_queued_requests
+def capacity(handle: DeploymentHandle[Any]) -> float:
+    """The calls that the running replicas and this handle's queue hold between them."""
+    if (config := _router(handle)._metrics_manager._deployment_config) is None:
+        return math.inf
+    return int(replica_count(handle) * config.max_ongoing_requests + config.max_queued_requests)
 
 
 def _router(handle: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from ray.serve.exceptions import BackPressureError
 from ray.serve.handle import DeploymentHandle
 
-from deployments.ray_internals import Route, is_full, replica_count, routed, waiting_calls
+from deployments.ray_internals import Route, capacity, replica_count, routed, waiting_calls
 from jev_runtime.errors import Overloaded, Refused, Unavailable
 
 T = TypeVar("T")
@@ -38,6 +38,7 @@ class Remote:
     def __init__(self, handle: DeploymentHandle[Any], name: str) -> None:
         self._handle = handle
         self.name = name
+        self._calls = 0
         self._waking: asyncio.Task[None] | None = None
 
     @property
@@ -50,8 +51,10 @@ class Remote:
 
     async def call(self, method: str, *arguments: Any, route: Route = ANYWHERE) -> Any:
         """The other end of `as_value`."""
-        if is_full(self._handle):  # far cheaper than letting Serve find it out
+        # Serve's own bound leaks: a call that a full replica turns back is queued again unchecked.
+        if self._calls >= capacity(self._handle):
             raise Overloaded(f"{self.name} has a full queue")
+        self._calls += 1
         try:
             result = await routed(self._handle, method, route).remote(*arguments)
         except BackPressureError:
@@ -60,6 +63,8 @@ class Remote:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise asyncio.CancelledError from None  # Serve has its own error for this
             raise ReplicaFailed(f"{self.name} failed with {type(error).__name__}") from error
+        finally:
+            self._calls -= 1
         if isinstance(result, Refused | Unavailable):
             raise result
         return result
