@@ -42,17 +42,12 @@ def assemble(settings: Settings, start: Starter) -> serve.Application:
             pool.replicas,
             pool.gpus,
             name="Engine-" + re.sub(r"[^\w.-]", "-", name) if settings.pools else "Engine",
-            max_queued_requests=pool.replicas.max_queued_requests,
             request_router_config=prefix_routing(spill_at=pool.replicas.target_ongoing_requests),
         ).bind(pool, start)
         for name, pool in settings.all_pools.items()
     }
     replicas = settings.replicas
-    coordinator = deployment(
-        Coordinator,
-        replicas.coordinator,
-        max_queued_requests=replicas.coordinator.max_ongoing_requests,
-    ).bind(engines)
+    coordinator = deployment(Coordinator, replicas.coordinator).bind(settings, engines)
     ingress: serve.Application = deployment(
         Ingress,
         replicas.ingress,

@@ -32,8 +32,9 @@ class ServeBackend:
         metrics: Metrics,
     ) -> None:
         self._settings, self._metrics = settings, metrics
-        self._pools = Pools(engines, metrics)
-        self._coordinator = Remote(coordinator, "the coordinator")
+        self._pools = Pools(settings, engines, metrics)
+        each = settings.replicas.coordinator.max_ongoing_requests
+        self._coordinator = Remote(coordinator, "the coordinator", each, queued=each)
 
     async def read(self, context: Context, asks: Sequence[Ask]) -> Round:
         return await self._timed("first_read", context.pool, self._pools.read(context, asks))

@@ -16,12 +16,13 @@ from jev_runtime.metrics import Metrics
 from jev_runtime.questions import Context, Question
 from jev_runtime.reads import Ask, Round
 from jev_runtime.resampling import Policy
+from jev_runtime.settings import Settings
 
 
 class Coordinator:
-    def __init__(self, engines: Mapping[str, DeploymentHandle[Any]]) -> None:
+    def __init__(self, settings: Settings, engines: Mapping[str, DeploymentHandle[Any]]) -> None:
         log_to_console()
-        self._pools = Pools(engines, Metrics(serve_metrics))
+        self._pools = Pools(settings, engines, Metrics(serve_metrics))
 
     async def confirm(self, doubts: Doubts) -> Findings | Refused | Unavailable:
         return await as_value(coordination.confirm(doubts, self._read))

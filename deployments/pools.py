@@ -12,6 +12,7 @@ from deployments.remote import Remote, ReplicaFailed
 from jev_runtime.metrics import Metrics
 from jev_runtime.questions import Context, Question
 from jev_runtime.reads import Ask, RawAsk, RawRead, Round, Thought
+from jev_runtime.settings import Settings
 
 ATTEMPTS = 3
 # Enough to tell states apart, yet a conversation that grows keeps its replica.
@@ -19,9 +20,17 @@ PREFIX_CHARACTERS = 4096
 
 
 class Pools:
-    def __init__(self, handles: Mapping[str, DeploymentHandle[Any]], metrics: Metrics) -> None:
+    def __init__(
+        self, settings: Settings, handles: Mapping[str, DeploymentHandle[Any]], metrics: Metrics
+    ) -> None:
         self.remotes = {
-            name: Remote(handle, f"the pool {name}") for name, handle in handles.items()
+            name: Remote(
+                handles[name],
+                f"the pool {name}",
+                pool.replicas.max_ongoing_requests,
+                pool.replicas.max_queued_requests,
+            )
+            for name, pool in settings.all_pools.items()
         }
         self._metrics = metrics
 

@@ -5,7 +5,6 @@ Serve pickles this module by value, so it must import nothing of ours and keep n
 
 import asyncio
 import hashlib
-import math
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -96,13 +95,6 @@ def replica_count(handle: DeploymentHandle[Any]) -> int:
 
 def waiting_calls(handle: DeploymentHandle[Any]) -> int:
     return int(_router(handle)._metrics_manager.num_queued_requests)
-
-
-def capacity(handle: DeploymentHandle[Any]) -> float:
-    """The calls that the running replicas and this handle's queue hold between them."""
-    if (config := _router(handle)._metrics_manager._deployment_config) is None:
-        return math.inf
-    return int(replica_count(handle) * config.max_ongoing_requests + config.max_queued_requests)
 
 
 def _router(handle: Any) -> Any:

@@ -6,10 +6,9 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from ray.serve.exceptions import BackPressureError
 from ray.serve.handle import DeploymentHandle
 
-from deployments.ray_internals import Route, capacity, replica_count, routed, waiting_calls
+from deployments.ray_internals import Route, replica_count, routed, waiting_calls
 from jev_runtime.errors import Overloaded, Refused, Unavailable
 
 T = TypeVar("T")
@@ -35,7 +34,9 @@ async def as_value(work: Awaitable[T]) -> T | Refused | Unavailable:
 class Remote:
     """One deployment, as its callers see it."""
 
-    def __init__(self, handle: DeploymentHandle[Any], name: str) -> None:
+    def __init__(self, handle: DeploymentHandle[Any], name: str, each: int, queued: int) -> None:
+        """It takes `each` calls for every replica that is running, and `queued` more."""
+        self._each, self._queued = each, queued
         self._handle = handle
         self.name = name
         self._calls = 0
@@ -51,14 +52,12 @@ class Remote:
 
     async def call(self, method: str, *arguments: Any, route: Route = ANYWHERE) -> Any:
         """The other end of `as_value`."""
-        # Serve's own bound leaks: a call that a full replica turns back is queued again unchecked.
-        if self._calls >= capacity(self._handle):
+        # Serve's own bound refuses bursts that would fit, yet lets turned-back calls pile up.
+        if self._calls >= self.replicas * self._each + self._queued:
             raise Overloaded(f"{self.name} has a full queue")
         self._calls += 1
         try:
             result = await routed(self._handle, method, route).remote(*arguments)
-        except BackPressureError:
-            raise Overloaded(f"{self.name} has a full queue") from None
         except Exception as error:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise asyncio.CancelledError from None  # Serve has its own error for this

@@ -44,6 +44,11 @@ def test_rereads_reach_the_first_reads_replica_even_after_a_spill(fleet):
     assert sum(map(cached, replies)) >= 0.99 * len(replies)
 
 
+def test_a_burst_that_fits_is_not_turned_away(fleet):
+    replies = fleet.load(bodies("single", SURE), clients=30).run(count=30)
+    assert statuses(replies) == {200: 30}
+
+
 def test_at_ten_times_capacity_rereads_are_shed_and_the_rest_is_turned_away(fleet):
     def memory():
         pids = [*fleet.replicas("Ingress"), *fleet.replicas("Engine-single")]
