@@ -71,9 +71,14 @@ def read_labels(job: Job, columns: Mapping[str, str]) -> Labelled:
     return Labelled([rows[i] for i in kept], truths, unmatched)
 
 
+def option_names(question: Question) -> list[str]:
+    """As people know them: a score's levels go by their text."""
+    return [o.description.text if question.kind == "score" else o.name for o in question.options]
+
+
 def match_labels(question: Question, labels: set[str], id_: str) -> dict[str, int]:
     """The option of each label that has exactly one."""
-    names = [o.description.text if question.kind == "score" else o.name for o in question.options]
+    names = option_names(question)
     keys = list(map(_key, names))
     known = {key: index for index, key in enumerate(keys) if keys.count(key) == 1}
     for words in (_YES, _NO):

@@ -15,7 +15,7 @@ from sklearn.metrics import confusion_matrix
 
 from jev_runtime.cli import measures
 from jev_runtime.cli.job import Job
-from jev_runtime.cli.labelled import Labelled, Sample
+from jev_runtime.cli.labelled import Labelled, Sample, option_names
 from jev_runtime.cli.outputs import replacing, text_of
 
 MISTAKES = 15
@@ -48,7 +48,7 @@ def _section(
     id_: str, job: Job, labelled: Labelled, sample: Sample, result: Mapping[str, Any]
 ) -> dict[str, Any]:
     question = job.questions[id_]
-    names = [o.description.text if question.kind == "score" else o.name for o in question.options]
+    names = option_names(question)
     chosen = sample.probabilities.argmax(axis=1)
     seen = np.union1d(sample.truth, chosen)
     counts = confusion_matrix(sample.truth, chosen, labels=range(max(2, len(names))))[

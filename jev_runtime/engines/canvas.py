@@ -19,12 +19,12 @@ from jev_runtime.engines.chat_prompt import (
 )
 from jev_runtime.engines.pictures import Picture, PictureEncoder
 from jev_runtime.engines.text import text_encoder
+from jev_runtime.engines.vllm_args import MAX_LOGPROB_IDS
 from jev_runtime.errors import Refused
 from jev_runtime.questions import Context, Question
 from jev_runtime.reads import Ask, RawAsk
 
 WIDTH_STEP = 16
-MAX_LABEL_IDS = 256  # vLLM's limit on logprob_token_ids
 
 
 @dataclass(frozen=True, slots=True)
@@ -158,7 +158,7 @@ class CanvasPlanner:
         return (
             len(canvas.rows) <= self._max_rows
             and len(canvas.prompt) + len(canvas.rows) <= self._max_tokens
-            and len(canvas.label_ids) <= MAX_LABEL_IDS
+            and len(canvas.label_ids) <= MAX_LOGPROB_IDS
         )
 
     def _extend(self, prompter: Prompter, draft: _Draft, draw: _Draw, *, joint: bool) -> _Draft:

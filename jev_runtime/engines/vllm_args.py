@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+MAX_LOGPROB_IDS = 256  # vLLM's limit on logprob_token_ids
+
 DEFAULTS: Mapping[str, Any] = {
     "enable_prefix_caching": True,
     # Otherwise sliding-window layers drop the blocks that sibling questions would share.

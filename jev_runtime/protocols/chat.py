@@ -7,13 +7,13 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from jev_runtime.answers import Usage
+from jev_runtime.engines.vllm_args import MAX_LOGPROB_IDS
 from jev_runtime.protocols.faults import Location
 from jev_runtime.protocols.fields import ReadFields, TextOrList, WireModel
 from jev_runtime.protocols.images import Attachments
 from jev_runtime.settings import Count, Steps
 
 MAX_TOP_LOGPROBS = 20
-MAX_LOGPROB_IDS = 256
 
 Index = Annotated[int, Field(ge=0)]
 
