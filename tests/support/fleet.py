@@ -19,7 +19,8 @@ class Fleet:
     def __init__(self, process, folder):
         self._process = process
         self.folder = folder
-        self.config = shipped_config("cluster/serve_gpu.yaml") | {"proxy_location": "HeadOnly"}
+        self.config = shipped_config("cluster/serve_gpu.yaml", drain_seconds=10)
+        self.config["proxy_location"] = "HeadOnly"
         self.port = self.config["http_options"]["port"]
         self.url = f"http://127.0.0.1:{self.port}"
         self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)

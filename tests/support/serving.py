@@ -30,14 +30,15 @@ def wait_until(condition, seconds):
     return result
 
 
-def shipped_config(file="serve_config.yaml", **args):
+def shipped_config(file="serve_config.yaml", drain_seconds=1, **args):
+    """The short drain makes for quick stops, but a redeploy under load needs a longer one."""
     config = yaml.safe_load((ROOT / file).read_text())
     config["http_options"].update(host="127.0.0.1", port=free_port())
     config["applications"][0]["args"].update(args)
     config["controller_options"]["runtime_env"]["env_vars"].update(
         RAY_SERVE_HAPROXY_METRICS_PORT=str(free_port()),
         RAY_SERVE_FALLBACK_PROXY_HTTP_PORT=str(free_port()),
-        RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S="1",
+        RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S=str(drain_seconds),
     )
     return config
 
