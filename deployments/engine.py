@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import Coroutine, Sequence
-from dataclasses import replace
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
 from ray import serve
 from ray.serve import metrics as serve_metrics
 

@@ -1,15 +1,15 @@
 """What a caller gets back, whichever wire format it goes out in."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
+
+from msgspec import Struct
 
 Verdict = Literal["confident", "confirmed", "disputed", "unconfirmed"]
 Reason = Literal["off", "shed", "failed", "no_variation", "unreadable"]
 
 
-@dataclass(frozen=True, slots=True)
-class Certainty:
+class Certainty(Struct, frozen=True):
     entropy: float
     label_mass: float | None
     reads: int
@@ -21,15 +21,13 @@ class Certainty:
     accept: bool | None = None  # set by a calibration profile
 
 
-@dataclass(frozen=True, slots=True)
-class Answer:
+class Answer(Struct, frozen=True):
     probabilities: tuple[float, ...]  # in the order of the question's options
     certainty: Certainty
     warning: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Usage:
+class Usage(Struct, frozen=True):
     input_tokens: int = 0
     cached_tokens: int = 0
     output_tokens: int = 0
@@ -44,8 +42,7 @@ class Usage:
         )
 
 
-@dataclass(frozen=True, slots=True)
-class Decision:
+class Decision(Struct, frozen=True):
     answers: dict[str, Answer]
     usage: Usage
     warnings: tuple[str, ...]
@@ -55,4 +52,4 @@ class Decision:
 
 
 def likeliest(probabilities: Sequence[float]) -> int:
-    return max(range(len(probabilities)), key=probabilities.__getitem__)
+    return probabilities.index(max(probabilities))

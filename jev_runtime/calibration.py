@@ -4,9 +4,9 @@ import hashlib
 import json
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Annotated, Any, Literal
 
+from msgspec.structs import replace
 from pydantic import BaseModel, Field, ValidationError
 
 from jev_runtime.answers import Answer, Decision

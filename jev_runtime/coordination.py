@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from jev_runtime.answers import Answer, Reason, Usage
 from jev_runtime.errors import Overloaded, Refused, Unavailable
@@ -13,15 +14,13 @@ from jev_runtime.resampling import Policy, conclude, needs_another_read
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, slots=True)
-class Doubts:
+class Doubts(Struct, frozen=True):
     context: Context
     evidence: Mapping[Question, Evidence]
     policy: Policy
 
 
-@dataclass(frozen=True, slots=True)
-class Findings:
+class Findings(Struct, frozen=True):
     answers: tuple[Answer, ...]  # in the order of the questions
     usage: Usage
 
@@ -74,10 +73,7 @@ def excuse(error: Exception, policy: Policy) -> Reason:
 def as_they_stand(
     evidence: Mapping[Question, Evidence], policy: Policy, reason: Reason
 ) -> tuple[Answer, ...]:
-    return tuple(
-        conclude(so_far, policy, reason if needs_another_read(so_far, policy) else None)
-        for so_far in evidence.values()
-    )
+    return tuple(conclude(so_far, policy, reason) for so_far in evidence.values())
 
 
 def _due(evidence: Mapping[Question, Evidence], policy: Policy) -> list[Ask]:

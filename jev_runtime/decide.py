@@ -2,8 +2,10 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from typing import Protocol
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from jev_runtime.answers import Answer, Decision, Usage
 from jev_runtime.coordination import Doubts, Findings, as_they_stand, excuse, first_reads
@@ -12,18 +14,17 @@ from jev_runtime.errors import Overloaded, Refused, Unavailable
 from jev_runtime.escalation import Escalation
 from jev_runtime.questions import Context, Links, Question
 from jev_runtime.reads import Ask, Round, Thought
-from jev_runtime.resampling import Policy, needs_another_read
+from jev_runtime.resampling import Policy
 
 # Work that an answer can do without must end this far into the time that is left.
 OPTIONAL_SHARE = 0.9
 
 
-@dataclass(frozen=True, slots=True)
-class Inquiry:
+class Inquiry(Struct, frozen=True):
     context: Context
     questions: Mapping[str, Question]
     policy: Policy
-    links: Mapping[str, Links] = field(default_factory=dict)
+    links: Mapping[str, Links] = {}
     think: int = 0
     escalate: bool = True
     calibrated: bool = True
@@ -86,6 +87,7 @@ class _Run:
         policy = self._policy
         doubts, first = await first_reads(self.context, questions, policy, self._backend.read)
         self.context, self.usage = doubts.context, self.usage + first.usage
+        # Those that are due another read count as shed until they have had it.
         answers = dict(zip(questions, as_they_stand(doubts.evidence, policy, "shed"), strict=True))
 
         at_once = bool(self._ladder) and not self._ladder[0].reread_first
@@ -93,7 +95,7 @@ class _Run:
         uncertain = {
             question: evidence
             for question, evidence in doubts.evidence.items()
-            if question not in stronger and needs_another_read(evidence, policy)
+            if question not in stronger and answers[question].certainty.reason == "shed"
         }
         if uncertain and not (first.busy and policy.degrade):
             confirmed = await self._confirm(replace(doubts, evidence=uncertain))

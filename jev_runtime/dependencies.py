@@ -1,8 +1,9 @@
 """`depends_on` and `ask_if`: the order in which questions are asked, and what each one sees."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from graphlib import TopologicalSorter
+
+from msgspec.structs import replace
 
 from jev_runtime.answers import Answer, likeliest
 from jev_runtime.questions import Content, Links, Question

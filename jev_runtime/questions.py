@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
 from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 Kind = Literal["noul", "choice", "score"]
 Layout = Literal["state_first", "questions_first"]
@@ -12,8 +14,7 @@ MAX_OPTIONS = 255
 IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
 
 
-@dataclass(frozen=True, slots=True)
-class Content:
+class Content(Struct, frozen=True):
     """A caller's text, or its JSON value written out."""
 
     text: str = ""
@@ -31,20 +32,17 @@ class Content:
         return bool(self.text)
 
 
-@dataclass(frozen=True, slots=True)
-class Image:
+class Image(Struct, frozen=True):
     data: bytes  # the file
     marker: str  # made from a hash of the file; wherever a text holds it, the image is shown
 
 
-@dataclass(frozen=True, slots=True)
-class Option:
+class Option(Struct, frozen=True):
     name: str
     description: Content
 
 
-@dataclass(frozen=True, slots=True)
-class Question:
+class Question(Struct, frozen=True, cache_hash=True):
     """A question has no id, so that an id can neither reach the model nor seed a draw.
 
     A noul's options are `yes` then `no`. A score's are its levels, named from "0" up.
@@ -77,8 +75,7 @@ class Question:
         )
 
 
-@dataclass(frozen=True, slots=True)
-class Context:
+class Context(Struct, frozen=True):
     """What all the reads of one decision share."""
 
     state: Content
@@ -96,8 +93,7 @@ class Context:
         return self if replica == self.replica else replace(self, replica=replica)
 
 
-@dataclass(frozen=True, slots=True)
-class Links:
+class Links(Struct, frozen=True):
     """How a question waits on others, by their ids."""
 
     depends_on: tuple[str, ...] = ()

@@ -1,28 +1,26 @@
 """The messages between an engine and those who ask it to read."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from jev_runtime.answers import Usage
 from jev_runtime.questions import Context, Image, Question
 
 
-@dataclass(frozen=True, slots=True)
-class Ask:
+class Ask(Struct, frozen=True):
     """Read `question` once for each draw. Draw 0 shows it as the caller wrote it."""
 
     question: Question
     draws: range
 
 
-@dataclass(frozen=True, slots=True)
-class Read:
+class Read(Struct, frozen=True):
     probabilities: tuple[float, ...]  # in the order of the question's options; they sum to 1
     label_mass: float | None  # the labels' share of the vocabulary's probability, if known
 
 
-@dataclass(frozen=True, slots=True)
-class Evidence:
+class Evidence(Struct, frozen=True):
     """The reads of one question. An engine leaves out a draw that would repeat an earlier one."""
 
     reads: tuple[Read, ...]
@@ -33,22 +31,19 @@ class Evidence:
         return Evidence(self.reads + later.reads, later.exhausted, self.unreadable)
 
 
-@dataclass(frozen=True, slots=True)
-class Round:
+class Round(Struct, frozen=True):
     evidence: tuple[Evidence, ...]  # one for each Ask, in order
     usage: Usage
     replica: str | None = None
     busy: bool = False  # the replica is so loaded that re-reads should be shed
 
 
-@dataclass(frozen=True, slots=True)
-class Thought:
+class Thought(Struct, frozen=True):
     text: str
     usage: Usage
 
 
-@dataclass(frozen=True, slots=True)
-class RawAsk:
+class RawAsk(Struct, frozen=True):
     """A read of a canvas that the caller has laid out itself."""
 
     turns: tuple[tuple[str, str], ...]  # role and text
@@ -65,15 +60,13 @@ class RawAsk:
     pool: str = ""
 
 
-@dataclass(frozen=True, slots=True)
-class Token:
+class Token(Struct, frozen=True):
     id: int
     text: str
     logprob: float
 
 
-@dataclass(frozen=True, slots=True)
-class RawRead:
+class RawRead(Struct, frozen=True):
     text: str
     rows: list[tuple[Token, list[Token]]]  # each position's likeliest token, and those asked for
     usage: Usage

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal
+
+from msgspec import Struct
 
 from jev_runtime.answers import Answer, Certainty, Reason, Verdict, likeliest
 from jev_runtime.reads import Evidence, Read
@@ -15,8 +16,7 @@ LEAST_LEAD_SPREAD = 0.1
 DEVIATIONS_AHEAD = 2.0
 
 
-@dataclass(frozen=True, slots=True)
-class Policy:
+class Policy(Struct, frozen=True):
     """See `ReadSettings` for what each field means."""
 
     samples: int | Literal["auto"]
@@ -43,22 +43,11 @@ def entropy(probabilities: Sequence[float]) -> float:
 
 
 def needs_another_read(evidence: Evidence, policy: Policy) -> bool:
-    count = len(evidence.reads)
-    if policy.samples != "auto" or count >= policy.auto_max:
-        return False
-    if evidence.exhausted or evidence.unreadable:
-        return False
-    tally = _Tally(evidence.reads)
-    if count > 1:
-        return not tally.is_settled(policy)
-    if policy.auto_threshold is not None:
-        # A threshold given in nats is the whole gate, so that callers can bound their costs.
-        return tally.entropy > policy.auto_threshold
-    return not tally.is_confident(policy)
+    return _is_due(_Tally(evidence.reads), evidence, policy)
 
 
 def conclude(evidence: Evidence, policy: Policy, cut_short: Reason | None = None) -> Answer:
-    """The answer that the reads give. `cut_short` says why reads that were due were not made."""
+    """The answer that the reads give. `cut_short` is the reason to give if more were due."""
     tally = _Tally(evidence.reads)
     verdict, reason = _judge(tally, evidence, policy, cut_short)
     reread = tally.count > 1
@@ -80,18 +69,24 @@ class _Tally:
     def __init__(self, reads: Sequence[Read]) -> None:
         self.count = len(reads)
         self.rows = [read.probabilities for read in reads]
-        self.mean = tuple(fmean(column) for column in zip(*self.rows, strict=True))
+        first = self.rows[0]
+        self.mean = first if self.count == 1 else tuple(map(fmean, zip(*self.rows, strict=True)))
         self.entropy = entropy(self.mean)
         masses = [read.label_mass for read in reads if read.label_mass is not None]
         self.label_mass = fmean(masses) if masses else None
 
-        self.top = likeliest(self.mean)
-        rivals = (i for i in range(len(self.mean)) if i != self.top)
-        rival = max(rivals, key=self.mean.__getitem__, default=None)
-        self.leads = [row[self.top] - (0 if rival is None else row[rival]) for row in self.rows]
+        top, *rivals = sorted(range(len(first)), key=self.mean.__getitem__, reverse=True)
+        self.top = top
+        self.leads = [row[top] - (row[rivals[0]] if rivals else 0) for row in self.rows]
         self.lead = fmean(self.leads)
-        self.votes = sum(likeliest(row) == self.top for row in self.rows)
-        self.agreement = self.votes / self.count
+
+    @property
+    def votes(self) -> int:
+        return sum(likeliest(row) == self.top for row in self.rows)
+
+    @property
+    def agreement(self) -> float:
+        return self.votes / self.count
 
     @property
     def stderr(self) -> float:
@@ -122,20 +117,31 @@ class _Tally:
         return hopeless and self.lead > drift
 
 
+def _is_due(tally: _Tally, evidence: Evidence, policy: Policy) -> bool:
+    if policy.samples != "auto" or tally.count >= policy.auto_max:
+        return False
+    if evidence.exhausted or evidence.unreadable:
+        return False
+    if tally.count > 1:
+        return not tally.is_settled(policy)
+    if policy.auto_threshold is not None:
+        # A threshold given in nats is the whole gate, so that callers can bound their costs.
+        return tally.entropy > policy.auto_threshold
+    return not tally.is_confident(policy)
+
+
 def _judge(
     tally: _Tally, evidence: Evidence, policy: Policy, cut_short: Reason | None
 ) -> tuple[Verdict, Reason | None]:
     if evidence.unreadable:
         return "unconfirmed", "unreadable"
-    if cut_short:
+    if cut_short and _is_due(tally, evidence, policy):
         return "unconfirmed", cut_short
     if tally.count > 1:
         return ("confirmed" if tally.is_confirmed(policy) else "disputed"), None
     if tally.is_confident(policy):
         return "confident", None
-    would_reread = len(policy.first_draws) > 1 or needs_another_read(
-        Evidence(evidence.reads), policy
-    )
+    would_reread = len(policy.first_draws) > 1 or _is_due(tally, Evidence(evidence.reads), policy)
     return "unconfirmed", "no_variation" if would_reread else "off"
 
 

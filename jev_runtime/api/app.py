@@ -7,7 +7,8 @@ from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI, Request
-from fastapi.responses import JSONResponse, PlainTextResponse
+from fastapi.responses import PlainTextResponse, Response
+from msgspec.json import encode
 
 from jev_runtime.answers import Decision
 from jev_runtime.api import examples, exchange
@@ -48,7 +49,7 @@ def build_api(service: Service) -> FastAPI:
         response_model=jev.SystemOneResponse,
         **documented(jev.SystemOneRequest, examples.SYSTEM_ONE, jev.ErrorResponse),
     )
-    async def system_one(http: Request) -> JSONResponse:
+    async def system_one(http: Request) -> Response:
         """Answers typed questions about a state, in Jev's format."""
         tenant = admit(http)
         body = await read_body(http, limits, multipart=True)
@@ -56,33 +57,33 @@ def build_api(service: Service) -> FastAPI:
         pool = service.pool(request.model)
         parsed = jev.parse(request, body.files, service.settings.reads, limits)
         decision = await answer(http, parsed, pool, tenant)
-        return JSONResponse(jev.response(request, decision, pool.served_name))
+        return _reply(jev.response(request, decision, pool.served_name))
 
     @app.post(
         "/v1/decisions", **documented(decisions.DecisionsRequest, examples.DECISIONS, OpenAIError)
     )
-    async def openai_decisions(http: Request) -> JSONResponse:
+    async def openai_decisions(http: Request) -> Response:
         """The same, in the format of OpenAI's Decisions API."""
         tenant = admit(http)
         request = validate(decisions.DecisionsRequest, (await read_body(http, limits)).document)
         pool = service.pool(request.model)
         parsed = decisions.parse(request, service.settings.reads, limits)
         decision = await answer(http, parsed, pool, tenant)
-        return JSONResponse(decisions.response(request, decision, pool.served_name))
+        return _reply(decisions.response(request, decision, pool.served_name))
 
     @app.post("/v1/chat/completions", **documented(ChatRequest, examples.CHAT, OpenAIError))
-    async def chat_completions(http: Request) -> JSONResponse:
+    async def chat_completions(http: Request) -> Response:
         """Answers a schema in the system message or, with `vllm_xargs`, reads a raw canvas."""
         tenant = admit(http)
         request = validate(ChatRequest, (await read_body(http, limits)).document)
         pool = service.pool(request.model)
         if request.vllm_xargs is not None:
             read = await service.read_raw(chat_raw.parse(request, limits), pool, tenant)
-            return JSONResponse(chat_raw.response(request, read, pool.served_name))
+            return _reply(chat_raw.response(request, read, pool.served_name))
         schema = chat_schema.schema_of(request, limits)
         parsed = chat_schema.parse(request, schema, service.settings.reads, limits, pool.has_canvas)
         decision = await answer(http, parsed, pool, tenant)
-        return JSONResponse(chat_schema.response(schema, decision, pool.served_name))
+        return _reply(chat_schema.response(schema, decision, pool.served_name))
 
     @app.get("/v1/models")
     async def models(http: Request) -> dict[str, Any]:
@@ -121,3 +122,7 @@ def build_api(service: Service) -> FastAPI:
 
     add_schemas(app, jev.SystemOneRequest, decisions.DecisionsRequest, ChatRequest)
     return app
+
+
+def _reply(document: object) -> Response:
+    return Response(encode(document), media_type="application/json")

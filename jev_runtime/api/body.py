@@ -5,9 +5,9 @@ import codecs
 import sys
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import Struct
 from python_multipart.multipart import parse_options_header
 from starlette.requests import ClientDisconnect, Request
 
@@ -29,10 +29,9 @@ _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Body:
+class Body(Struct, frozen=True):
     document: Any
-    files: dict[str, bytes] = field(default_factory=dict)  # a multipart body's other parts
+    files: dict[str, bytes] = {}  # a multipart body's other parts
 
 
 async def read_body(request: Request, limits: LimitSettings, *, multipart: bool = False) -> Body:

@@ -1,12 +1,13 @@
 """What every request gets, whatever its route: an id, a place, a log line, and JSON errors."""
 
-import json
-import logging
+import os
 import re
 import time
 import uuid
+from contextlib import suppress
 from datetime import UTC, datetime
 
+from msgspec.json import encode
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -23,8 +24,7 @@ OPENAI_PATHS = ("/v1/decisions", "/v1/chat/completions")
 PROBES = ("/health", "/ready", "/metrics")
 CLIENT_LEFT = 499
 _PLAIN_ID = re.compile(r"[\w.:-]{1,64}", re.ASCII)
-
-request_log = logging.getLogger("jev.requests")
+STDOUT = 1
 
 
 class Exchanges:
@@ -73,7 +73,9 @@ class Exchanges:
                     "status": status,
                     "ms": round((time.monotonic() - started) * 1000, 1),
                 }
-                request_log.info(json.dumps(line | notes))
+                # Not through `sys.stdout`, which Serve swaps for a file that it seldom flushes.
+                with suppress(OSError):
+                    os.write(STDOUT, encode(line | notes) + b"\n")
 
 
 async def error_response(request: Request, error: Exception) -> JSONResponse:

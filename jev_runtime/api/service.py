@@ -2,9 +2,10 @@
 
 import asyncio
 import time
-from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
+
+from msgspec.structs import replace
 
 from jev_runtime.answers import Decision
 from jev_runtime.api.access import cache_salt

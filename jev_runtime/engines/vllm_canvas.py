@@ -1,7 +1,6 @@
 """The canvas engine: DiffusionGemma on vLLM's `AsyncLLM`."""
 
 import asyncio
-import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -43,7 +42,7 @@ class CanvasEngine:
             for slot in canvas.slots:
                 read = slot.read(output.outputs[0].logprobs)
                 if self._constrained:  # renormalised over the labels, so their mass is always 1
-                    read = dataclasses.replace(read, label_mass=None)
+                    read = Read(read.probabilities, None)
                 reads[slot.ask].append(read)
             usage += usage_of(output, len(canvas.slots))
         return Round(tuple(Evidence(tuple(made)) for made in reads), usage)

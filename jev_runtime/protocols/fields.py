@@ -1,9 +1,9 @@
 """The optional fields that every wire format shares, and the request that they all come to."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
+from msgspec import Struct
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag
 
 from jev_runtime.decide import Inquiry
@@ -37,8 +37,7 @@ class WireModel(BaseModel):
     model_config = ConfigDict(extra="allow", strict=True)
 
 
-@dataclass(frozen=True, slots=True)
-class Parsed:
+class Parsed(Struct, frozen=True):
     inquiry: Inquiry
     locations: dict[str, Location]  # where in the body each question stands
     warnings: list[str]
@@ -124,12 +123,18 @@ def unknown_field_warnings(request: WireModel) -> list[str]:
     return [f"unknown fields were ignored: {', '.join(map(clip, names))}"] if names else []
 
 
-def _unknown_fields(value: Any, location: Location) -> Iterator[Location]:
-    if isinstance(value, WireModel):
-        yield from ((*location, name) for name in value.model_extra or ())
-        for name in type(value).model_fields:
-            yield from _unknown_fields(getattr(value, name), (*location, name))
-    elif isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if isinstance(item, WireModel):
-                yield from _unknown_fields(item, (*location, key))
+def _unknown_fields(model: WireModel, location: Location) -> Iterator[Location]:
+    for name in model.model_extra or ():
+        yield (*location, name)
+    for name, value in vars(model).items():
+        if type(value) in (dict, list):
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                if _is_model(item):
+                    yield from _unknown_fields(item, (*location, name, key))
+        elif value is not None and _is_model(value):
+            yield from _unknown_fields(value, (*location, name))
+
+
+def _is_model(value: object) -> bool:
+    """`isinstance` goes through pydantic's metaclass, which takes several times as long."""
+    return WireModel in type(value).__mro__

@@ -6,11 +6,11 @@ import json
 import re
 import warnings
 from collections.abc import Mapping
-from dataclasses import replace
 from io import BytesIO
 from typing import Any
 
 import PIL.Image
+from msgspec.structs import replace
 
 from jev_runtime.protocols.faults import Invalid, Location
 from jev_runtime.questions import IMAGE_FORMATS, Content, Image, Option, Question

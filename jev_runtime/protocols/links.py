@@ -1,10 +1,10 @@
 """The per-question fields `depends_on`, `ask_if` and `alone`, in every wire format."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from graphlib import CycleError
 from typing import Annotated
 
+from msgspec.structs import replace
 from pydantic import Field
 
 from jev_runtime.dependencies import stages

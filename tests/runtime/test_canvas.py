@@ -1,10 +1,10 @@
 import math
 import os
-from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 from transformers import AutoTokenizer
 
 from jev_runtime.engines.canvas import CanvasPlanner

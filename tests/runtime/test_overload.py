@@ -1,6 +1,5 @@
 import asyncio
 import json
-import logging
 
 import pytest
 
@@ -57,11 +56,10 @@ def test_the_deadline_ends_a_wait(stuck, expected):
     assert outcome(post(backend, {"limits": {"deadline_seconds": 2}})) == expected
 
 
-def test_a_request_is_one_log_line_with_its_id_and_none_of_its_text(caplog):
-    with caplog.at_level(logging.INFO, "jev.requests"):
-        response = post(ScriptedBackend(), state="private")
-        api_client().get("/private")
-    answered, missed = (json.loads(r.message) for r in caplog.records if r.name == "jev.requests")
+def test_a_request_is_one_log_line_with_its_id_and_none_of_its_text(capfd):
+    response = post(ScriptedBackend(), state="private")
+    api_client().get("/private")
+    answered, missed = map(json.loads, capfd.readouterr().out.splitlines())
     assert answered["id"] == response.headers["x-typesafe-request-id"]
     assert (answered["status"], answered["verdicts"]) == (200, {"confident": 1})
     assert (missed["route"], "private" in json.dumps([answered, missed])) == ("other", False)
