@@ -1,17 +1,21 @@
-"""Every use of Ray's experimental or private API. tests/cluster holds it to the pinned Ray.
+"""Every use of Ray's experimental or private API. The tests hold it to the pinned Ray.
 
 Serve pickles this module by value, so it must import nothing of ours and keep no state.
 """
 
 import asyncio
 import hashlib
+import time
 from dataclasses import dataclass
 from typing import Any, Self
 
 from ray._private.authentication.http_token_authentication import get_auth_headers_if_auth_enabled
 from ray.serve.config import RequestRouterConfig
 from ray.serve.handle import DeploymentHandle
-from ray.serve.request_router import PendingRequest, RequestRouter, RunningReplica
+from ray.serve.request_router import PendingRequest, ReplicaID, RequestRouter, RunningReplica
+
+PROBE_EVERY_S = 0.25
+PROBE_PATIENCE = 3  # doublings of Serve's deadline, which a busy event loop would miss
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,17 @@ class PrefixRouter(RequestRouter):
 
     def initialize_state(self, **kwargs: Any) -> None:
         self._spill_at: int = kwargs["spill_at"]
+        self._probe: asyncio.Task[Any] | None = None
+        self._probed = 0.0
+
+    def on_new_queue_len_info(self, replica_id: ReplicaID, num_ongoing_requests: int) -> None:
+        """Over gRPC this is the load that a call found, but it comes only as the call ends.
+
+        Steering by it swings each replica between full and idle. Only a refusal comes at once.
+        """
+        replica = self.curr_replicas.get(replica_id)
+        if replica and num_ongoing_requests >= replica.max_ongoing_requests:
+            super().on_new_queue_len_info(replica_id, num_ongoing_requests)
 
     async def choose_replicas(
         self,
@@ -50,6 +65,7 @@ class PrefixRouter(RequestRouter):
         await asyncio.sleep(0)
         if len(candidate_replicas) == 1:
             return [candidate_replicas]
+        self._refresh_loads(candidate_replicas)
         route = Route.parse(pending_request.metadata.session_id)
         by_id = {replica.replica_id.unique_id: replica for replica in candidate_replicas}
         sound = {id_: r for id_, r in by_id.items() if id_ not in route.failed} or by_id
@@ -60,6 +76,13 @@ class PrefixRouter(RequestRouter):
             best = next((sound[id_] for id_ in ranked if self._is_calm(sound[id_])), None)
         rest = [replica for replica in sound.values() if replica is not best]
         return [[best], rest] if best else [rest]
+
+    def _refresh_loads(self, replicas: list[RunningReplica]) -> None:
+        """Serve counts this caller's calls as they come and go. A probe adds other callers'."""
+        now = time.monotonic()
+        if now - self._probed > PROBE_EVERY_S and (self._probe is None or self._probe.done()):
+            self._probed = now
+            self._probe = asyncio.create_task(self._probe_queue_lens(replicas, PROBE_PATIENCE))
 
     def _is_calm(self, replica: RunningReplica) -> bool:
         return (self.replica_queue_len_cache.get(replica.replica_id) or 0) < self._spill_at

@@ -1,0 +1,61 @@
+"""The router on Ray's own base class, with stand-ins for the replicas."""
+
+import asyncio
+from types import SimpleNamespace
+
+from ray.serve._private.common import DeploymentHandleSource, DeploymentID, ReplicaID
+
+from deployments.ray_internals import PrefixRouter, Route
+
+POOL = DeploymentID("Engine")
+SPILL_AT, FULL = 4, 8
+
+
+class Replica:
+    max_ongoing_requests = FULL
+
+    def __init__(self, name):
+        self.replica_id, self.load = ReplicaID(name, POOL), 0
+
+    async def get_queue_len(self, deadline_s):
+        return self.load
+
+
+async def first_choice(router):
+    request = SimpleNamespace(
+        routing_context=SimpleNamespace(), metadata=SimpleNamespace(session_id=str(Route("a")))
+    )
+    ranks = await router.choose_replicas(list(router.curr_replicas.values()), request)
+    await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})  # the probes
+    return ranks[0][0]
+
+
+async def router_of_two():
+    router = PrefixRouter(POOL, DeploymentHandleSource.REPLICA, use_replica_queue_len_cache=True)
+    router.initialize_state(spill_at=SPILL_AT)
+    router.update_replicas([Replica("one"), Replica("two")])
+    return router, await first_choice(router)
+
+
+def test_the_load_that_a_finished_call_once_found_diverts_nothing_but_a_refusal_does():
+    async def scenario():
+        router, home = await router_of_two()
+        router.on_new_queue_len_info(home.replica_id, FULL - 1)
+        assert await first_choice(router) is home
+        router.on_new_queue_len_info(home.replica_id, FULL)
+        assert await first_choice(router) is not home
+
+    asyncio.run(scenario())
+
+
+def test_other_callers_load_is_noticed_and_so_is_its_end(monkeypatch):
+    monkeypatch.setattr("deployments.ray_internals.PROBE_EVERY_S", -1)
+
+    async def scenario():
+        router, home = await router_of_two()
+        for load, spills in ((SPILL_AT, True), (0, False)):
+            home.load = load
+            await first_choice(router)
+            assert (await first_choice(router) is not home) == spills
+
+    asyncio.run(scenario())
