@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from ray.serve.handle import DeploymentHandle
@@ -11,7 +12,7 @@ from deployments.metrics_export import export_metrics
 from deployments.pools import Pools
 from deployments.remote import Remote
 from jev_runtime.coordination import Doubts, Findings
-from jev_runtime.errors import Overloaded, Unavailable
+from jev_runtime.errors import Overloaded
 from jev_runtime.metrics import Metrics
 from jev_runtime.questions import Context, Question
 from jev_runtime.reads import Ask, RawAsk, RawRead, Round, Thought
@@ -59,19 +60,15 @@ class ServeBackend:
     async def check_ready(self) -> None:
         """A busy pool is ready, as is one that starts on demand. The coordinator is optional."""
         pool = self._settings.default_pool
-        remote = self._pools.remotes[pool.served_name]
-        if not remote.replicas:
-            if pool.replicas.min_replicas:
-                raise Unavailable(f"{remote.name} has no replica running")
-            return
         if pool.replicas.min_replicas == 0:
             return  # a ping would keep it from scaling to zero
-        try:
-            async with asyncio.timeout(PING_SECONDS):
-                await self._pools.ping(pool.served_name)
-        except (TimeoutError, Overloaded):
-            if not remote.replicas:
-                raise Unavailable(f"{remote.name} has no replica running") from None
+        remote = self._pools.remotes[pool.served_name]
+        if remote.replicas:
+            with suppress(TimeoutError, Overloaded):
+                async with asyncio.timeout(PING_SECONDS):
+                    await self._pools.ping(pool.served_name)
+        if not remote.replicas:  # the ping may be what showed that the last one is dead
+            raise remote.absent()
 
     async def export_metrics(self) -> bytes:
         return await asyncio.to_thread(export_metrics)

@@ -38,7 +38,7 @@ class Remote:
         """It takes `each` calls for every replica that is running, and `queued` more."""
         self._each, self._queued = each, queued
         self._handle = handle
-        self.name = name
+        self._name = name
         self._calls = 0
         self._waking: asyncio.Task[None] | None = None
 
@@ -54,14 +54,14 @@ class Remote:
         """The other end of `as_value`."""
         # Serve's own bound refuses bursts that would fit, yet lets turned-back calls pile up.
         if self._calls >= self.replicas * self._each + self._queued:
-            raise Overloaded(f"{self.name} has a full queue")
+            raise Overloaded(f"{self._name} has a full queue")
         self._calls += 1
         try:
             result = await routed(self._handle, method, route).remote(*arguments)
         except Exception as error:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise asyncio.CancelledError from None  # Serve has its own error for this
-            raise ReplicaFailed(f"{self.name} failed with {type(error).__name__}") from error
+            raise ReplicaFailed(f"{self._name} failed with {type(error).__name__}") from error
         finally:
             self._calls -= 1
         if isinstance(result, Refused | Unavailable):
@@ -71,7 +71,6 @@ class Remote:
     async def unless_gone(self, work: Awaitable[T]) -> T:
         """For optional work: gives up if no replica is left, where Serve would wait for one."""
         loop = asyncio.get_running_loop()
-
         timer: asyncio.TimerHandle
 
         def look() -> None:
@@ -86,7 +85,7 @@ class Remote:
             async with asyncio.timeout(None) as gone:
                 return await work
         except TimeoutError:
-            raise Unavailable(f"{self.name} has no replica running") from None
+            raise self.absent() from None
         finally:
             timer.cancel()
 
@@ -97,7 +96,10 @@ class Remote:
         if self._waking is None or self._waking.done():
             # In a context of its own, or Serve would take it for a part of this request.
             self._waking = asyncio.create_task(self._wake(), context=contextvars.Context())
-        raise Unavailable(f"{self.name} has no replica running")
+        raise self.absent()
+
+    def absent(self) -> Unavailable:
+        return Unavailable(f"{self._name} has no replica running")
 
     async def _wake(self) -> None:
         with suppress(Unavailable):

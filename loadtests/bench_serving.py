@@ -18,7 +18,7 @@ from loadtests.simulated import CHARACTERS_A_TOKEN, Simulation
 from tests.support import driver
 from tests.support.fleet import fleet_of
 
-CLIENTS, ROUNDS, REQUESTS_A_ROUND = 32, 4, 5000
+CLIENTS, ROUNDS, REQUESTS_A_ROUND = 32, 10, 2000
 IDEAL = CLIENTS / (Simulation.base_seconds + CLIENTS * Simulation.each_seconds)
 STATES, STATE_TOKENS = 160, 800  # more than one replica's cache holds, and less than four's
 
@@ -50,15 +50,14 @@ def serving_cost(folder: Path) -> None:
             return (cpu_seconds() - cpu) / count * 1000, count / (time.monotonic() - started)
 
         run("/bare", 500)
-        run("/v1/systemone", 2000)
+        run("/v1/systemone", 2 * REQUESTS_A_ROUND)
         replicas = [
             psutil.Process(p) for pids in fleet.call(driver.replicas, "jev").values() for p in pids
         ]
-        before = memory_in_all(replicas), memory_in_all(fleet.processes())
-        rounds = [
-            (run("/v1/systemone", REQUESTS_A_ROUND), run("/bare", 2000)) for _ in range(ROUNDS)
-        ]
-        after = memory_in_all(replicas), memory_in_all(fleet.processes())
+        rounds, memory = [], [memory_in_all(replicas)]
+        for _ in range(ROUNDS):
+            rounds.append([run(path, REQUESTS_A_ROUND) for path in ("/v1/systemone", "/bare")])
+            memory.append(memory_in_all(replicas))
     ours, theirs = np.mean(rounds, axis=0)
     table(
         "Serving cost, with an engine that does nothing (simulated)",
@@ -69,9 +68,8 @@ def serving_cost(folder: Path) -> None:
             ("ours ÷ theirs", *ours / theirs),
         ],
     )
-    own, whole = np.subtract(after, before) * 1000
-    growth = f"{own:+.1f} MB in the replicas, {whole:+.1f} MB in all"
-    print(f"\nMemory over {ROUNDS * REQUESTS_A_ROUND} requests: {growth}.")
+    sizes = ", ".join(f"{size * 1000:.0f}" for size in memory)
+    print(f"\nThe replicas' memory in MB, every {REQUESTS_A_ROUND} requests: {sizes}.")
 
 
 def scaling(folder: Path) -> dict[str, Curve]:

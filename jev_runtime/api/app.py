@@ -14,7 +14,7 @@ from jev_runtime.answers import Decision
 from jev_runtime.api import examples, exchange
 from jev_runtime.api.access import Access
 from jev_runtime.api.body import read_body
-from jev_runtime.api.openapi import add_schemas, documented
+from jev_runtime.api.openapi import DirectRoute, add_schemas, documented
 from jev_runtime.api.service import Service
 from jev_runtime.protocols import chat_raw, chat_schema, decisions, jev
 from jev_runtime.protocols.chat import ChatRequest
@@ -28,6 +28,7 @@ def build_api(service: Service) -> FastAPI:
     access, limits = Access(service.settings.api_keys_file), service.settings.limits
     started = int(time.time())
     app = FastAPI(title="jev-serve", version=version("jev-serve"), redoc_url=None)
+    app.router.route_class = DirectRoute
     app.add_middleware(
         exchange.Exchanges, service.metrics, service.settings.replicas.ingress.max_ongoing_requests
     )

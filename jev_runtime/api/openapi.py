@@ -1,12 +1,23 @@
-"""Documents request bodies that the routes parse themselves, out of FastAPI's sight."""
+"""Routes that parse their own bodies, out of FastAPI's sight, and their documentation."""
 
 from typing import Any
 
 from fastapi import FastAPI
+from fastapi.routing import APIRoute
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
+from starlette.routing import request_response
 
 _REFERENCE = "#/components/schemas/{model}"
+
+
+class DirectRoute(APIRoute):
+    """Hands a POST straight to its function, past FastAPI's costly search for parameters."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if "POST" in self.methods:
+            self.app = request_response(self.endpoint)
 
 
 def documented(model: type[BaseModel], example: dict[str, Any], error: Any) -> dict[str, Any]:
