@@ -26,9 +26,8 @@ class Budget:
         for index in sorted(range(len(answers)), key=lambda i: -doubts[i]):
             if not doubts[index] or self._credit < 1:
                 break
-            if sum(other > doubts[index] for other in self._recent) < self._share * len(
-                self._recent
-            ):
+            more_doubtful = sum(other > doubts[index] for other in self._recent)
+            if more_doubtful < self._share * len(self._recent):
                 chosen.append(index)
                 self._credit -= 1
         return chosen

@@ -71,10 +71,9 @@ def _account(entry: Calibrated, fit: fitting.Fit, sample: Sample) -> list[str]:
     ]
     claim = f"an error under {entry.max_error * 100:g}% with {entry.confidence * 100:g}% confidence"
     if fit.too_few_rows:
-        needed = fitting.rows_to_certify(entry.max_error, entry.confidence) / (
-            1 - fitting.FIT_SHARE
-        )
-        least = math.ceil(max(needed, fitting.LEAST_FIT_ROWS / fitting.FIT_SHARE))
+        tested = fitting.rows_to_certify(entry.max_error, entry.confidence)
+        share = fitting.FIT_SHARE
+        least = math.ceil(max(tested / (1 - share), fitting.LEAST_FIT_ROWS / share))
         verdict = f"Accepts nothing: too few rows. Showing {claim} takes at least {least}."
     elif fit.threshold is None:
         verdict = f"Accepts nothing: the model is too weak, or the rows too few, to show {claim}."

@@ -22,13 +22,8 @@ def read_delimited(path: Path, encoding: str, wanted: Sequence[str]) -> Table:
     for delimiter in DELIMITERS:
         header, has_wanted = find_header(_records(path, encoding, delimiter, False), wanted)
         if header:
-            choices.append(
-                (
-                    (has_wanted, filled(header) > 1, -header.number, filled(header)),
-                    delimiter,
-                    header,
-                )
-            )
+            merit = (has_wanted, filled(header) > 1, -header.number, filled(header))
+            choices.append((merit, delimiter, header))
     if not choices:
         raise Problem(f"{path} is empty")
     if not wanted:  # a title may hold a comma, but seldom as many as the header has delimiters

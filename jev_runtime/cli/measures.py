@@ -47,14 +47,10 @@ def share(flags: Flags) -> Figure:
 
 def summary(sample: Sample) -> dict[str, Any]:
     truth, top, right = sample.truth, sample.top, sample.right
-    chosen, verdicts, reads = (
-        sample.probabilities.argmax(axis=1),
-        sample.field("verdict"),
-        sample.field("reads"),
-    )
-    squared_errors = (
-        (sample.probabilities - np.eye(sample.probabilities.shape[1])[truth]) ** 2
-    ).sum(1)
+    probabilities = sample.probabilities
+    chosen = probabilities.argmax(axis=1)
+    verdicts, reads = sample.field("verdict"), sample.field("reads")
+    squared_errors = ((probabilities - np.eye(probabilities.shape[1])[truth]) ** 2).sum(1)
 
     def resampled(statistic: Callable[[Any], Any]) -> Figure:
         rows = np.arange(len(truth))

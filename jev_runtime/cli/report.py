@@ -51,12 +51,8 @@ def _section(
     names = option_names(question)
     chosen = sample.probabilities.argmax(axis=1)
     seen = np.union1d(sample.truth, chosen)
-    counts = confusion_matrix(sample.truth, chosen, labels=range(max(2, len(names))))[
-        np.ix_(seen, seen)
-    ]
-    surest_mistakes = [i for i in np.argsort(-sample.top) if chosen[i] != sample.truth[i]][
-        :MISTAKES
-    ]
+    counts = confusion_matrix(sample.truth, chosen, labels=range(max(2, len(names))))
+    surest_mistakes = [i for i in np.argsort(-sample.top) if chosen[i] != sample.truth[i]]
     plots = {"Reliability": _reliability(sample), "Error against coverage": _coverage(sample)}
     if result.get("escalation"):
         plots["Accuracy against the share escalated"] = _escalation(result["escalation"]["points"])
@@ -66,7 +62,7 @@ def _section(
         "result": result,
         "plots": plots,
         "names": [names[option] for option in seen],
-        "confusion": counts.tolist(),
+        "confusion": counts[np.ix_(seen, seen)].tolist(),
         "mistakes": [
             {
                 "row": (row := labelled.rows[sample.places[i]]).number,
@@ -76,7 +72,7 @@ def _section(
                 "probability": sample.top[i],
                 "verdict": sample.certainties[i]["verdict"],
             }
-            for i in surest_mistakes
+            for i in surest_mistakes[:MISTAKES]
         ],
     }
 
