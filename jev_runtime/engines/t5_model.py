@@ -11,9 +11,14 @@ from jev_runtime.engines.t5_network import T5Network
 from jev_runtime.engines.t5_prompt import Prompt
 from jev_runtime.settings import MODEL_FILES, BadSettings, CpuSettings
 
+# In bfloat16 torch keeps a kernel for each shape of batch, and hardly two batches are alike.
+KERNEL_CACHES, KERNELS_KEPT = ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"), "32"
+
 
 class T5Model:
     def __init__(self, checkpoint: str, settings: CpuSettings) -> None:
+        for cache in KERNEL_CACHES:
+            os.environ.setdefault(cache, KERNELS_KEPT)
         self._threads = settings.threads or usable_cores()
         self.folder = Path(checkpoint)
         if not self.folder.is_dir():
