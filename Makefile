@@ -25,9 +25,10 @@ lint: .venv/dev-tools
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 
+bench: export HF_HUB_DISABLE_PROGRESS_BARS = 1
 bench: .venv/dev-tools .venv-gpu/dev-tools
-	timeout -s INT 720 .venv/bin/python -m loadtests.bench $(ARGS)
-	timeout -s INT 420 .venv-gpu/bin/python -m loadtests.bench_vllm --tiny
+	timeout -s INT 780 .venv/bin/python -m loadtests.bench $(ARGS)
+	timeout -s INT 390 .venv-gpu/bin/python -m loadtests.bench_vllm --tiny
 
 bench-gpu: .venv-gpu/dev-tools
 	.venv-gpu/bin/python -m loadtests.bench_vllm $(ARGS)

@@ -78,7 +78,7 @@ def run(rows: Sequence[dict[str, str]], labels: list[str], folder: Path) -> dict
     rates = {name: len(right[name]) / seconds[name] for name in right}
     ours = rates["jev-serve, one read"]
     table(
-        f"CPU engine, {choose_dtype('auto')}, {CLIENTS} clients",
+        f"CPU engine, {str(choose_dtype('auto')).removeprefix('torch.')}, {CLIENTS} clients",
         ("side", "rows", "accuracy", "decisions/s", "ours ÷ this"),
         (
             (n, len(r), float(np.mean(r)) if "bart" not in n else "", rates[n], ours / rates[n])

@@ -12,11 +12,11 @@ import httpx
 from loadtests import workload
 from loadtests.load import Load
 from loadtests.results import steady, table
-from loadtests.vllm_server import vllm_serving
+from loadtests.vllm_server import START_SECONDS, vllm_serving
 from tests.support.serving import serving, shipped_config
 from tests.vllm_engine.on_cpu import GPU_CONFIG, Record, tiny_config
 
-CLIENTS = (1, 32)
+CLIENTS, CANVAS_ROWS = (1, 32), 32
 PUBLISHED = ("vLLM's prototype on a DGX Spark, as its authors report", 8.7, 0.12, 54, 0.58)
 STATE_TOKENS = {"short": 60, "800 tokens": 800}  # the tiny vocabulary spends one on a character
 OURS, THEIRS = "jev-serve", "vllm serve"
@@ -40,12 +40,9 @@ def print_reference(title: str, rows: list[tuple[object, ...]]) -> None:
 
 
 def on_a_gpu(folder: Path, seconds: float) -> None:
-    """One after the other, since each takes the whole GPU."""
     config = shipped_config(GPU_CONFIG)
-    args = config["applications"][0]["args"]
-    args["vllm"]["canvas_length"] = 32
-    args["replicas"]["engine"]["max_replicas"] = 1
-    print_reference(args["model"], _both(config, folder, seconds, {}, lambda side, url: None))
+    rows = _both(config, folder, seconds, {}, lambda side, url: None)
+    print_reference(config["applications"][0]["args"]["model"], rows)
 
 
 def on_the_tiny_checkpoint(folder: Path, seconds: float) -> None:
@@ -68,9 +65,8 @@ def on_the_tiny_checkpoint(folder: Path, seconds: float) -> None:
             reply = httpx.post(f"{url}/v1/systemone", json=body, timeout=300, trust_env=False)
             answers = reply.raise_for_status().json()["answers"]
             reads = record.take()
-            return sum(
-                len(r["prompt"]) - r["cached"] + r["diffusion_canvas_length"] for r in reads
-            ), answers
+            uncached = sum(len(read["prompt"]) - read["cached"] for read in reads)
+            return uncached + sum(read["diffusion_canvas_length"] for read in reads), answers
 
         once: dict[str, Any] = {"samples": 1} if side == OURS else {}
         work[side] = [
@@ -95,7 +91,11 @@ def _both(
     environment: dict[str, str],
     also: Callable[[str, str], None],
 ) -> list[tuple[object, ...]]:
-    with serving(config, folder, environment) as service:
+    """One after the other, since each takes the whole GPU."""
+    args = config["applications"][0]["args"]
+    args["vllm"]["canvas_length"] = CANVAS_ROWS
+    args["replicas"]["engine"]["max_replicas"] = 1
+    with serving(config, folder, environment, START_SECONDS) as service:
         ours = reference_row(OURS, service.url, seconds)
         also(OURS, service.url)
     with vllm_serving(config, folder, environment) as url:

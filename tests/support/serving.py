@@ -121,10 +121,12 @@ class Launch:
 
 
 @contextmanager
-def serving(config, folder, env=None):
+def serving(config, folder, env=None, seconds=600):
     launch = Launch(config, folder, env)
     try:
-        wait_until(lambda: "is ready" in launch.output or launch.process.poll() is not None, 600)
+        wait_until(
+            lambda: "is ready" in launch.output or launch.process.poll() is not None, seconds
+        )
         assert launch.process.poll() is None, launch.output
         yield launch
     finally:
