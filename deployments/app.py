@@ -14,6 +14,8 @@ from jev_runtime.settings import Replicas, Settings
 
 # Serve answers in plain text past its own limit, so the ingress's JSON 429 must come first.
 INGRESS_HEADROOM = 4
+# gRPC's threads would each fragment a heap of their own. An engine's threads do need theirs.
+ONE_HEAP = {"MALLOC_ARENA_MAX": "1"}
 
 
 def build(args: dict[str, Any]) -> serve.Application:
@@ -22,10 +24,13 @@ def build(args: dict[str, Any]) -> serve.Application:
 
 def assemble(settings: Settings, start: Starter) -> serve.Application:
     def deployment(kind: Any, replicas: Replicas, gpus: float = 0, **options: Any) -> Any:
+        actor: dict[str, Any] = {"num_cpus": replicas.num_cpus, "num_gpus": gpus}
+        if kind is not Engine:
+            actor["runtime_env"] = {"env_vars": ONE_HEAP}
         defaults: dict[str, Any] = {
             "autoscaling_config": _autoscaling(replicas),
             "max_ongoing_requests": replicas.max_ongoing_requests,
-            "ray_actor_options": {"num_cpus": replicas.num_cpus, "num_gpus": gpus},
+            "ray_actor_options": actor,
             # A replica that is told to stop has time to finish all that it has taken.
             "graceful_shutdown_timeout_s": settings.limits.deadline_seconds + 5,
             "health_check_period_s": 2,

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from loadtests.load import Load, Reply
 
@@ -54,7 +55,9 @@ def plot(curves: Mapping[str, Curve], path: Path) -> None:
         xlabel="requests a second", ylabel="median latency, seconds", xscale="log", yscale="log"
     )
     for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter("")
     axes.grid(alpha=0.2, which="both")
     axes.legend(frameon=False)
     figure.savefig(path, dpi=110)
