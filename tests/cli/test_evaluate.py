@@ -1,10 +1,10 @@
 import json
 import random
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import yaml
+from msgspec.structs import replace
 
 from jev_runtime import watched
 from jev_runtime.cli.labelled import match_labels

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.serving import KEY, serving, shipped_config
+from tests.support.serving import KEY, SMALL_MODEL, serving, shipped_config
 
 
 @pytest.fixture(scope="session")
@@ -13,7 +13,7 @@ def service(tmp_path_factory):
 @pytest.fixture(scope="session")
 def keyed_service(tmp_path_factory):
     """The same behind a key, with a smaller model, for tests that do not judge the answers."""
-    config = shipped_config(model="google/flan-t5-small", limits={"body_seconds": 2})
+    config = shipped_config(**SMALL_MODEL, limits={"body_seconds": 2})
     with serving(config, tmp_path_factory.mktemp("keyed"), {"JEV_API_KEYS": KEY}) as launch:
         launch.http.headers["Authorization"] = f"Bearer {KEY}"
         yield launch

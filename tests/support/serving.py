@@ -16,6 +16,8 @@ import yaml
 
 ROOT = Path(__file__).parents[2]
 KEY = "a-test-key"
+# One thread, since two would spin for each other while other tests hold a core.
+SMALL_MODEL = {"model": "google/flan-t5-small", "cpu": {"threads": 1}}
 
 
 def free_port():
