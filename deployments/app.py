@@ -14,7 +14,7 @@ from jev_runtime.settings import Replicas, Settings
 
 # Serve answers in plain text past its own limit, so the ingress's JSON 429 must come first.
 INGRESS_HEADROOM = 4
-# gRPC's threads would each fragment a heap of their own. An engine's threads do need theirs.
+# gRPC's threads would each fragment a heap of their own. Engines keep the default.
 ONE_HEAP = {"MALLOC_ARENA_MAX": "1"}
 
 
