@@ -1,0 +1,32 @@
+"""Holds each release to its word. The files in a release's folder were written by it: never edit
+them. These tests use only what a user could, so they also pass on that release itself."""
+
+import shutil
+
+import pytest
+from click.testing import CliRunner
+
+from jev_runtime.cli.main import main
+from tests.release.recorded import RELEASE
+from tests.support.serving import KEY, serving, shipped_config
+
+
+@pytest.fixture(scope="package")
+def released(tmp_path_factory):
+    """Today's code, started from the release's config with the release's profile."""
+    config = shipped_config(RELEASE / "serve_config.yaml", profiles=[str(RELEASE / "profile.json")])
+    with serving(config, tmp_path_factory.mktemp("released"), {"JEV_API_KEYS": KEY}) as launch:
+        yield launch
+
+
+@pytest.fixture
+def command(released, tmp_path, monkeypatch):
+    shutil.copytree(RELEASE, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        result = CliRunner(env={"JEV_URL": released.url, "JEV_API_KEY": KEY}).invoke(main, line)
+        assert result.exit_code == 0, result.output
+        return result
+
+    return run

@@ -1,0 +1,25 @@
+# The service on any machine, with the CPU engine. docs/settings.md lists every key of `args`.
+http_options:
+  host: 127.0.0.1
+  port: 8000
+
+# Serve's fastest mode. The controller and the application must both be given these.
+controller_options:
+  runtime_env:
+    env_vars: &serve_mode
+      RAY_SERVE_ENABLE_HA_PROXY: "1"
+      RAY_SERVE_THROUGHPUT_OPTIMIZED: "1"
+      RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH: "67108864"
+      # A frozen replica cannot drain, so do not wait for that.
+      RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS: "1"
+      # A stopping ingress must outlast HAProxy's reload, which can take two seconds.
+      RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S: "5"
+
+applications:
+  - name: jev
+    import_path: deployments.app:build
+    runtime_env:
+      env_vars: *serve_mode
+    args:
+      engine: cpu
+      model: google/flan-t5-base
