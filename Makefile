@@ -3,7 +3,7 @@ PYTHON ?= python3
 # Without cached bytecode, each of Ray's processes compiles torch and vLLM again at every start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: serve serve-gpu test test-vllm lint bench bench-gpu pins
+.PHONY: serve serve-gpu test test-system test-vllm lint bench bench-gpu pins
 
 serve: CONFIG ?= serve_config.yaml
 serve: .venv/built
@@ -13,9 +13,12 @@ serve-gpu: CONFIG ?= cluster/serve_gpu.yaml
 serve-gpu: .venv-gpu/built
 	@.venv-gpu/bin/python -m deployments.launch $(CONFIG)
 
-# Its cluster tests need Prometheus. On Debian or Ubuntu: apt-get install prometheus
 test: .venv/dev-tools
-	.venv/bin/pytest $(ARGS)
+	.venv/bin/pytest -m "not system" $(ARGS)
+
+# On Debian or Ubuntu: apt-get install prometheus
+test-system: .venv/dev-tools
+	.venv/bin/pytest -m system $(ARGS)
 
 test-vllm: .venv-gpu/dev-tools
 	.venv-gpu/bin/pytest tests/vllm_engine $(ARGS)
@@ -24,6 +27,7 @@ lint: .venv/dev-tools
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+	.venv/bin/lint-imports --no-cache --no-logo
 
 bench: export HF_HUB_DISABLE_PROGRESS_BARS = 1
 bench: .venv/dev-tools .venv-gpu/dev-tools

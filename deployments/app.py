@@ -6,11 +6,11 @@ from typing import Any
 from ray import serve
 
 from deployments.coordinator import Coordinator
-from deployments.engine import Engine
+from deployments.engine import Engine, Starter
 from deployments.ingress import Ingress
 from deployments.ray_internals import prefix_routing
-from jev_runtime.engines.base import Starter, start_engine
-from jev_runtime.settings import Replicas, Settings
+from jev_runtime.settings.application import Pool, Settings
+from jev_runtime.settings.sections import Replicas
 
 # Serve answers in plain text past its own limit, so the ingress's JSON 429 must come first.
 INGRESS_HEADROOM = 4
@@ -19,7 +19,7 @@ ONE_HEAP = {"MALLOC_ARENA_MAX": "1"}
 
 
 def build(args: dict[str, Any]) -> serve.Application:
-    return assemble(Settings.parse(args), start_engine)
+    return assemble(Settings.parse(args), Pool.start)
 
 
 def assemble(settings: Settings, start: Starter) -> serve.Application:

@@ -11,13 +11,13 @@ from ray.serve.handle import DeploymentHandle
 from deployments.metrics_export import export_metrics
 from deployments.pools import Pools
 from deployments.remote import Remote
-from jev_runtime.coordination import Doubts, Findings
-from jev_runtime.errors import Overloaded
-from jev_runtime.metrics import Metrics
-from jev_runtime.questions import Context, Question
-from jev_runtime.reads import Ask, RawAsk, RawRead, Round, Thought
-from jev_runtime.resampling import Policy
-from jev_runtime.settings import Settings
+from jev_runtime.api.metrics import Metrics
+from jev_runtime.core.coordination import AnswerSet, FirstReads
+from jev_runtime.core.errors import Overloaded
+from jev_runtime.core.questions import Context, Question
+from jev_runtime.core.reads import Ask, RawAsk, RawRead, Round, Thought
+from jev_runtime.core.resampling import Policy
+from jev_runtime.settings.application import Settings
 
 T = TypeVar("T")
 
@@ -47,12 +47,12 @@ class ServeBackend:
     async def read_raw(self, ask: RawAsk) -> RawRead:
         return await self._timed("raw_read", ask.pool, self._pools.read_raw(ask))
 
-    async def confirm(self, doubts: Doubts) -> Findings:
-        return await self._timed("reread", doubts.context.pool, self._coordinate("confirm", doubts))
+    async def confirm(self, first: FirstReads) -> AnswerSet:
+        return await self._timed("reread", first.context.pool, self._coordinate("confirm", first))
 
     async def escalate(
         self, context: Context, questions: Sequence[Question], policy: Policy
-    ) -> Findings:
+    ) -> AnswerSet:
         self._pools.remotes[context.pool].require_replicas()
         escalating = self._coordinate("escalate", context, questions, policy)
         return await self._timed("escalation", context.pool, escalating)
@@ -83,11 +83,11 @@ class ServeBackend:
             self._metrics.replicas.set(remote.replicas, {"role": role, "pool": name})
             self._metrics.replica_limit.set(replicas.max_replicas, {"role": role, "pool": name})
 
-    async def _coordinate(self, method: str, *arguments: Any) -> Findings:
+    async def _coordinate(self, method: str, *arguments: Any) -> AnswerSet:
         coordinator = self._coordinator
         coordinator.require_replicas()
-        findings: Findings = await coordinator.unless_gone(coordinator.call(method, *arguments))
-        return findings
+        answered: AnswerSet = await coordinator.unless_gone(coordinator.call(method, *arguments))
+        return answered
 
     async def _timed(self, stage: str, pool: str, work: Awaitable[T]) -> T:
         started = time.monotonic()

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import BaseModel, ValidationError
 from ray.serve.schema import ServeDeploySchema
 
-from jev_runtime.settings import BadSettings, Settings, describe
-from jev_runtime.yaml_text import UniqueKeyLoader
+from jev_runtime.core.errors import BadSettings
+from jev_runtime.core.validation import describe
+from jev_runtime.settings.application import Settings
+from jev_runtime.settings.config_file import read_config, settings_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,30 +24,15 @@ class ConfigFile:
 
 
 def load(path: Path) -> ConfigFile:
-    try:
-        document = yaml.load(path.read_bytes(), UniqueKeyLoader)
-    except OSError as error:
-        raise BadSettings(f"cannot be read: {error.strerror}") from None
-    except yaml.YAMLError as error:
-        raise BadSettings(" ".join(str(error).split())) from None
-    if not isinstance(document, dict):
-        raise BadSettings("is not a Serve config: it has no `applications`")
+    document = read_config(path)
     try:
         config = ServeDeploySchema.model_validate(document)
     except ValidationError as error:
         raise BadSettings(describe(error)) from None
     if unknown := list(_unknown_keys(document, config, "")):
         raise BadSettings("; ".join(f"{key}: unknown key" for key in unknown))
-    if len(config.applications) != 1:
-        raise BadSettings("applications: there must be exactly one")
-
-    [application] = config.applications
-    http = config.http_options
-    prefix = (application.route_prefix or "").rstrip("/")
-    settings = Settings.parse(application.args)
-    for deployment in application.deployments:
-        if isinstance(deployment.user_config, dict):
-            settings.reconfigured(deployment.user_config)
+    settings, http = settings_of(document), config.http_options
+    prefix = (config.applications[0].route_prefix or "").rstrip("/")
     host = http.host if "host" in http.model_fields_set else "127.0.0.1"
     return ConfigFile(document, host, http.port, prefix, settings)
 

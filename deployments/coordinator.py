@@ -9,14 +9,14 @@ from ray.serve.handle import DeploymentHandle
 from deployments.logs import log_to_console
 from deployments.pools import Pools
 from deployments.remote import as_value
-from jev_runtime import coordination
-from jev_runtime.coordination import Doubts, Findings
-from jev_runtime.errors import Refused, Unavailable
-from jev_runtime.metrics import Metrics
-from jev_runtime.questions import Context, Question
-from jev_runtime.reads import Ask, Round
-from jev_runtime.resampling import Policy
-from jev_runtime.settings import Settings
+from jev_runtime.api.metrics import Metrics
+from jev_runtime.core import coordination
+from jev_runtime.core.coordination import AnswerSet, FirstReads
+from jev_runtime.core.errors import CannotRead, Unavailable
+from jev_runtime.core.questions import Context, Question
+from jev_runtime.core.reads import Ask, Round
+from jev_runtime.core.resampling import Policy
+from jev_runtime.settings.application import Settings
 
 
 class Coordinator:
@@ -24,12 +24,12 @@ class Coordinator:
         log_to_console()
         self._pools = Pools(settings, engines, Metrics(serve_metrics))
 
-    async def confirm(self, doubts: Doubts) -> Findings | Refused | Unavailable:
-        return await as_value(coordination.confirm(doubts, self._read))
+    async def confirm(self, first: FirstReads) -> AnswerSet | CannotRead | Unavailable:
+        return await as_value(coordination.confirm(first, self._read))
 
     async def escalate(
         self, context: Context, questions: Sequence[Question], policy: Policy
-    ) -> Findings | Refused | Unavailable:
+    ) -> AnswerSet | CannotRead | Unavailable:
         return await as_value(coordination.escalate(context, questions, policy, self._read))
 
     async def ping(self) -> None:

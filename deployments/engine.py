@@ -1,7 +1,7 @@
 """The engine deployment: one model in each replica."""
 
 import time
-from collections.abc import Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -9,16 +9,18 @@ from ray import serve
 from ray.serve import metrics as serve_metrics
 
 from deployments.remote import ReplicaFailed
-from jev_runtime.engines.base import Reports, Starter, trial_read
+from jev_runtime.api.metrics import Metrics
+from jev_runtime.core.errors import CannotRead, Unavailable
+from jev_runtime.core.questions import Context, Question
+from jev_runtime.core.reads import Ask, RawAsk, RawRead, Round, Thought
+from jev_runtime.engines import contract
+from jev_runtime.engines.contract import Reports, trial_read
 from jev_runtime.engines.supervisor import Supervisor
-from jev_runtime.errors import Refused, Unavailable
-from jev_runtime.metrics import Metrics
-from jev_runtime.questions import Context, Question
-from jev_runtime.reads import Ask, RawAsk, RawRead, Round, Thought
-from jev_runtime.settings import Pool
+from jev_runtime.settings.application import Pool
 
 T = TypeVar("T")
-Failure = Refused | ReplicaFailed
+Starter = Callable[[Pool, Reports], Awaitable[contract.Engine]]
+Failure = CannotRead | ReplicaFailed
 
 
 class Engine:
@@ -31,6 +33,7 @@ class Engine:
         reports = Reports(
             progress=self._supervisor.note_progress,
             batch=lambda size: self._metrics.batch_size.observe(size, self._labels),
+            in_ray=True,
         )
         self._engine = await start(pool, reports)
         # A model that loads but cannot read should fail the start, not the first caller.
@@ -76,7 +79,7 @@ class Engine:
         started = time.monotonic()
         try:
             result = await self._supervisor.run(work)
-        except Refused as refusal:
+        except CannotRead as refusal:
             return refusal
         except Unavailable as error:
             return self._failure(error)

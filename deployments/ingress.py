@@ -12,9 +12,10 @@ from ray.serve.handle import DeploymentHandle
 from deployments.backend import ServeBackend
 from deployments.logs import log_to_console
 from jev_runtime.api.app import build_api
-from jev_runtime.api.service import Service
-from jev_runtime.metrics import Metrics
-from jev_runtime.settings import BadSettings, Settings
+from jev_runtime.api.metrics import Metrics
+from jev_runtime.core.errors import BadSettings
+from jev_runtime.decider.decider import Decider
+from jev_runtime.settings.application import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -31,8 +32,8 @@ class Ingress:
         metrics = Metrics(serve_metrics)
         self._settings = settings
         self._backend = ServeBackend(settings, engines, coordinator, metrics)
-        self._service = Service(settings, self._backend, metrics)
-        self._api = build_api(self._service)
+        self._decider = Decider(settings, self._backend)
+        self._api = build_api(self._decider, self._backend, metrics)
         self._serving = False
 
     def __serve_build_asgi_app__(self) -> FastAPI:
@@ -40,7 +41,7 @@ class Ingress:
 
     async def reconfigure(self, user_config: Any) -> None:
         try:
-            self._service.settings = self._settings.reconfigured(user_config)
+            self._decider.settings = self._settings.reconfigured(user_config)
         except BadSettings as error:
             if not self._serving:
                 raise

@@ -1,8 +1,8 @@
 """`serve run`, with what it leaves out: checks, the model's download, and an end on failure."""
 
 import copy
-import importlib.util
 import json
+import logging
 import os
 import re
 import signal
@@ -14,17 +14,18 @@ from typing import Any
 
 import ray
 import yaml
-from huggingface_hub import snapshot_download
 from ray import serve
 from ray.serve.schema import ApplicationStatus
 from ray.serve.scripts import cli as serve_cli
 
 from deployments import config_file
 from deployments.config_file import ConfigFile
+from deployments.logs import hide_ray_notices
 from jev_runtime.api.access import KEYS_VARIABLE, Access
 from jev_runtime.api.examples import SYSTEM_ONE
-from jev_runtime.api.service import watch_profiles
-from jev_runtime.settings import MODEL_FILES, BadSettings, Settings
+from jev_runtime.core.errors import BadSettings
+from jev_runtime.decider.decider import watch_profiles
+from jev_runtime.settings.application import Settings
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -39,21 +40,20 @@ def run(path: Path, scratch: Path) -> None:
         config = config_file.load(path)
         Access(config.settings.api_keys_file)
         watch_profiles(config.settings)
+        _check_port(config)
+        for pool in config.settings.all_pools.values():
+            pool.section.prepare(pool.checkpoint)
     except BadSettings as error:
         raise CannotServe(f"{path}: {error}") from None
-    pools = config.settings.all_pools.values()
-    if any(pool.engine == "vllm" for pool in pools) and importlib.util.find_spec("vllm") is None:
-        raise CannotServe(f"{path} needs vLLM: run it with `make serve-gpu`")
-    _check_port(config)
     local_path = scratch / path.name
     local_path.write_text(yaml.safe_dump(_for_this_machine(config)))
 
     try:
-        ray.init(address="local", namespace="serve")
+        print("Starting jev-serve...", flush=True)
+        hide_ray_notices()
+        ray.init(address="local", namespace="serve", logging_level=logging.WARNING)
         _handle_stop_signals(signal.default_int_handler)  # after Ray has installed its own
         _check_resources(config.settings)
-        for pool in pools:
-            _fetch_model(pool.checkpoint)
         serve_cli(["run", "--non-blocking", str(local_path)], standalone_mode=False)
         _watch(config)
     finally:
@@ -110,17 +110,6 @@ def _check_resources(settings: Settings) -> None:
             raise CannotServe(
                 f"args.replicas: they need {needed:g} {resource}, and this machine has {found:g}"
             )
-
-
-def _fetch_model(checkpoint: str) -> None:
-    if Path(checkpoint).is_dir():
-        return
-    print(f"Fetching {checkpoint}", flush=True)
-    try:
-        snapshot_download(checkpoint, allow_patterns=MODEL_FILES)
-    except Exception as error:
-        cause = _last_line(str(error).strip().split("\n")[0])
-        raise CannotServe(f"args.model: cannot fetch {checkpoint}: {cause}") from None
 
 
 def _watch(config: ConfigFile) -> None:

@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.registry import Collector
 
 from deployments.ray_internals import token_headers
-from jev_runtime.errors import Unavailable
+from jev_runtime.core.errors import Unavailable
 
 _OURS = re.compile(r"^(?:# \w+ )?ray_(?:jev|vllm)_.*\n", re.MULTILINE)
 _direct = build_opener(ProxyHandler({}))  # Ray's token must not pass through a proxy

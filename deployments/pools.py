@@ -9,10 +9,10 @@ from ray.serve.handle import DeploymentHandle
 
 from deployments.ray_internals import Route
 from deployments.remote import Remote, ReplicaFailed
-from jev_runtime.metrics import Metrics
-from jev_runtime.questions import Context, Question
-from jev_runtime.reads import Ask, RawAsk, RawRead, Round, Thought
-from jev_runtime.settings import Settings
+from jev_runtime.api.metrics import Metrics
+from jev_runtime.core.questions import Context, Question
+from jev_runtime.core.reads import Ask, RawAsk, RawRead, Round, Thought
+from jev_runtime.settings.application import Settings
 
 ATTEMPTS = 3
 # Enough to tell states apart, yet a conversation that grows keeps its replica.

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from ray.serve.handle import DeploymentHandle
 
 from deployments.ray_internals import Route, replica_count, routed, waiting_calls
-from jev_runtime.errors import Overloaded, Refused, Unavailable
+from jev_runtime.core.errors import CannotRead, Overloaded, Unavailable
 
 T = TypeVar("T")
 
@@ -23,11 +23,11 @@ class ReplicaFailed(Unavailable):
     replica = ""
 
 
-async def as_value(work: Awaitable[T]) -> T | Refused | Unavailable:
+async def as_value(work: Awaitable[T]) -> T | CannotRead | Unavailable:
     """Serve would log a raised error with its traceback, and count it against the replica."""
     try:
         return await work
-    except (Refused, Unavailable) as error:
+    except (CannotRead, Unavailable) as error:
         return error
 
 
@@ -64,7 +64,7 @@ class Remote:
             raise ReplicaFailed(f"{self._name} failed with {type(error).__name__}") from error
         finally:
             self._calls -= 1
-        if isinstance(result, Refused | Unavailable):
+        if isinstance(result, CannotRead | Unavailable):
             raise result
         return result
 

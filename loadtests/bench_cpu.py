@@ -13,18 +13,17 @@ import psutil
 import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, pipeline
 
-from jev_runtime.answers import likeliest
-from jev_runtime.engines.base import Reports
-from jev_runtime.engines.cpu import CpuEngine
-from jev_runtime.engines.t5_model import choose_dtype
-from jev_runtime.questions import Content, Context, Question
-from jev_runtime.reads import Ask
-from jev_runtime.settings import DEFAULT_MODELS, CpuSettings
+from jev_runtime.core.answers import likeliest
+from jev_runtime.core.questions import Content, Context, Question
+from jev_runtime.core.reads import Ask
+from jev_runtime.engines.contract import Reports
+from jev_runtime.engines.t5.model import choose_dtype
+from jev_runtime.engines.t5.settings import CpuSettings
 from loadtests.load import Load
 from loadtests.results import Curve, answered, memory_in_all, steady, table
 from tests.support.serving import serving, shipped_config
 
-MODEL, PEER = DEFAULT_MODELS["cpu"], "facebook/bart-large-mnli"
+MODEL, PEER = CpuSettings.default_model, "facebook/bart-large-mnli"
 QUESTION = "What is the topic of this text?"
 ROUNDS, PEER_ROWS, CLIENTS = 2, 5, 32
 
@@ -91,13 +90,13 @@ def run(rows: Sequence[dict[str, str]], labels: list[str], folder: Path) -> dict
 
 
 def _bare_engine(labels: list[str]) -> Side:
-    engine = CpuEngine(MODEL, CpuSettings(), Reports(lambda: None, lambda size: None))
+    engine = asyncio.run(CpuSettings().start(MODEL, Reports()))
     asks = [Ask(Question.choice(QUESTION, dict.fromkeys(labels)), range(1))]
 
     async def read_all(texts: Sequence[str]) -> list[str]:
         reads = (engine.read(Context(Content(text), Content()), asks) for text in texts)
         rounds = await asyncio.gather(*reads)
-        return [labels[likeliest(r.evidence[0].reads[0].probabilities)] for r in rounds]
+        return [labels[likeliest(r.read_sets[0].reads[0].probabilities)] for r in rounds]
 
     return lambda texts: asyncio.run(read_all(texts))
 

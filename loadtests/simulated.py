@@ -15,12 +15,11 @@ from typing import Any
 from ray import serve
 
 from deployments.app import assemble
-from jev_runtime.answers import Usage
-from jev_runtime.engines.base import Reports
-from jev_runtime.errors import Refused
-from jev_runtime.questions import Context, Question
-from jev_runtime.reads import Ask, Evidence, RawAsk, RawRead, Read, Round, Thought
-from jev_runtime.settings import Pool, Settings
+from jev_runtime.core.answers import Usage
+from jev_runtime.core.questions import Context, Question
+from jev_runtime.core.reads import Ask, Read, ReadSet, Round
+from jev_runtime.engines.contract import Engine, Reports
+from jev_runtime.settings.application import Pool, Settings
 
 CHARACTERS_A_TOKEN = 4
 QUESTION_TOKENS = 30
@@ -40,7 +39,7 @@ class Simulation:
     hang_folder: str | None = None  # a replica hangs if a file here is named by its process id
 
 
-class SimulatedEngine:
+class SimulatedEngine(Engine):
     def __init__(self, simulation: Simulation, reports: Reports) -> None:
         self._simulation, self._reports = simulation, reports
         self._gpu = SharedGpu(simulation)
@@ -54,23 +53,12 @@ class SimulatedEngine:
         hit = self._touch((context.cache_salt, context.state.text))
         self._reports.batch(await self._gpu.run())
         self._reports.progress()
-        evidence = tuple(
-            Evidence(tuple(_read(context, ask.question, draw) for draw in ask.draws))
-            for ask in asks
+        read_sets = tuple(
+            ReadSet(tuple(_read(context, ask.question, draw) for draw in ask.draws)) for ask in asks
         )
         state_tokens = len(context.state.text) // CHARACTERS_A_TOKEN
         usage = Usage(state_tokens + QUESTION_TOKENS * len(asks), state_tokens * hit, len(asks))
-        return Round(evidence, usage)
-
-    async def think(self, context: Context, questions: Sequence[Question], tokens: int) -> Thought:
-        raise Refused("the simulated engine cannot think", "think")
-
-    async def read_raw(self, ask: RawAsk) -> RawRead:
-        raise Refused("the simulated engine has no canvas", "vllm_xargs")
-
-    async def check_health(self) -> None: ...
-
-    def close(self) -> None: ...
+        return Round(read_sets, usage)
 
     def _touch(self, key: tuple[str | None, str]) -> bool:
         hit = key in self._cache

@@ -12,8 +12,8 @@ from typing import Any
 import httpx
 
 from deployments.isolation import local_environment, scratch_folder
-from jev_runtime.engines import vllm_args
-from jev_runtime.settings import Settings
+from jev_runtime.engines.vllm.settings import VllmSettings
+from jev_runtime.settings.application import Settings
 from tests.support.serving import free_port, wait_until
 
 START_SECONDS = 3600  # the first start downloads the model
@@ -25,9 +25,10 @@ def vllm_serving(
 ) -> Iterator[str]:
     """Gives its URL."""
     pool = Settings.parse(config["applications"][0]["args"]).default_pool
-    arguments = vllm_args.complete(pool.checkpoint, pool.vllm.canvas_length, pool.vllm.engine_args)
+    assert isinstance(pool.section, VllmSettings)
+    arguments = pool.section.arguments()
     port, log = free_port(), folder / "vllm.log"
-    command = [str(Path(sys.executable).with_name("vllm")), "serve", arguments.pop("model")]
+    command = [str(Path(sys.executable).with_name("vllm")), "serve", pool.checkpoint]
     for key, value in (arguments | {"host": "127.0.0.1", "port": port}).items():
         text = json.dumps(value) if isinstance(value, dict) else value
         command.append(f"--{key}" if value is True else f"--{key}={text}")

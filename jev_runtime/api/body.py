@@ -12,9 +12,9 @@ from python_multipart.multipart import parse_options_header
 from starlette.requests import ClientDisconnect, Request
 
 from jev_runtime.api.multipart import split_parts
-from jev_runtime.protocols.faults import Invalid, Rejected, clip
+from jev_runtime.core.errors import Excess, InvalidRequest, RequestError, clip
 from jev_runtime.protocols.json_text import parse_json
-from jev_runtime.settings import LimitSettings
+from jev_runtime.settings.sections import LimitSettings
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -34,11 +34,11 @@ class Body(Struct, frozen=True):
     files: dict[str, bytes] = {}  # a multipart body's other parts
 
 
-async def read_body(request: Request, limits: LimitSettings, *, multipart: bool = False) -> Body:
+async def read_body(request: Request, limits: LimitSettings, multipart: bool) -> Body:
     encoding = request.headers.get("content-encoding", "").strip().lower() or "identity"
     if encoding != "identity" and encoding not in _DECOMPRESSORS:
         message = f"the body may be compressed with gzip or zstd, not {clip(encoding)!r}"
-        raise Rejected(415, "invalid_request_error", message)
+        raise RequestError(415, "invalid_request_error", message)
     data = await _receive(request, limits)
     if encoding != "identity":
         data = await asyncio.to_thread(_decompress, data, encoding, limits.decompressed_bytes)
@@ -48,33 +48,39 @@ async def read_body(request: Request, limits: LimitSettings, *, multipart: bool 
         charset = options.get(b"charset", b"").decode("latin-1")
         return Body(parse_json(_as_utf8(data, charset), limits.nesting))
     if not multipart:
-        raise Rejected(415, "invalid_request_error", "this route takes JSON, not multipart")
+        raise RequestError(415, "invalid_request_error", "this route takes JSON, not multipart")
     files = await asyncio.to_thread(
         split_parts, data, options.get(b"boundary", b""), limits.images + 1
     )
     if "request" not in files:
-        raise Invalid.at((), "a multipart body needs a part named 'request' that holds the JSON")
+        raise InvalidRequest.at(
+            (), "a multipart body needs a part named 'request' that holds the JSON"
+        )
     return Body(parse_json(files.pop("request"), limits.nesting), files)
 
 
 async def _receive(request: Request, limits: LimitSettings) -> bytes:
-    too_large = f"the body is over the limit of {limits.body_bytes} bytes"
-    declared = request.headers.get("content-length", "")
-    if declared.isdecimal() and int(declared) > limits.body_bytes:
-        raise Rejected(413, "request_too_large", too_large)
+    def check(size: int) -> None:
+        if size > limits.body_bytes:
+            message = f"the body is over the limit of {limits.body_bytes} bytes"
+            raise RequestError(
+                413, "request_too_large", message, Excess(size, limits.body_bytes, "bytes")
+            )
+
+    if (declared := request.headers.get("content-length", "")).isdecimal():
+        check(int(declared))
     chunks, size = [], 0
     try:
         async with asyncio.timeout(limits.body_seconds):
             async for chunk in request.stream():
                 chunks.append(chunk)
-                if (size := size + len(chunk)) > limits.body_bytes:
-                    raise Rejected(413, "request_too_large", too_large)
+                check(size := size + len(chunk))
         return b"".join(chunks)
     except ClientDisconnect:
-        raise Rejected(400, "invalid_request_error", "the body was cut short") from None
+        raise RequestError(400, "invalid_request_error", "the body was cut short") from None
     except TimeoutError:
         message = f"the body took over {limits.body_seconds:g} seconds to arrive"
-        raise Rejected(408, "timeout_error", message) from None
+        raise RequestError(408, "timeout_error", message) from None
     finally:
         chunks.clear()  # an error's traceback would keep them until the collector next runs
 
@@ -90,12 +96,12 @@ def _decompress(data: bytes, encoding: str, limit: int) -> bytes:
         if len(output) > limit:
             del output
             message = f"decompressed, the body is over the limit of {limit} bytes"
-            raise Rejected(413, "request_too_large", message)
+            raise RequestError(413, "request_too_large", message)
         if not frame.eof:
             break
         if not (data := frame.unused_data):
             return output
-    raise Rejected(400, "invalid_request_error", f"the body is not whole, valid {encoding}")
+    raise RequestError(400, "invalid_request_error", f"the body is not whole, valid {encoding}")
 
 
 def _as_utf8(data: bytes, charset: str) -> bytes:
@@ -106,8 +112,8 @@ def _as_utf8(data: bytes, charset: str) -> bytes:
     if codec in ("utf-8", "utf-8-sig", "ascii"):
         return data
     if not codec.startswith(("utf-16", "utf-32", "iso8859", "cp125")):
-        raise Rejected(415, "invalid_request_error", f"send UTF-8, not {clip(charset)!r}")
+        raise RequestError(415, "invalid_request_error", f"send UTF-8, not {clip(charset)!r}")
     try:
         return data.decode(codec).encode()
     except UnicodeError:
-        raise Invalid.at((), f"the body is not valid {codec}", "json_invalid") from None
+        raise InvalidRequest.at((), f"the body is not valid {codec}", "json_invalid") from None

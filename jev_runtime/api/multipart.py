@@ -3,7 +3,7 @@
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import Field, File, FormParser
 
-from jev_runtime.protocols.faults import Invalid, Rejected, clip
+from jev_runtime.core.errors import InvalidRequest, RequestError, clip
 
 
 def split_parts(data: bytes, boundary: bytes, max_parts: int) -> dict[str, bytes]:
@@ -13,9 +13,11 @@ def split_parts(data: bytes, boundary: bytes, max_parts: int) -> dict[str, bytes
     def keep(part: Field | File) -> None:
         name = (part.field_name or b"").decode(errors="replace")
         if name in parts:
-            raise Invalid.at((), f"two parts are named {clip(name)!r}")
+            raise InvalidRequest.at((), f"two parts are named {clip(name)!r}")
         if len(parts) == max_parts:
-            raise Invalid.at((), f"there are more parts than the JSON and {max_parts - 1} images")
+            raise InvalidRequest.at(
+                (), f"there are more parts than the JSON and {max_parts - 1} images"
+            )
         if isinstance(part, File):
             part.file_object.seek(0)
             parts[name] = part.file_object.read()
@@ -38,5 +40,5 @@ def split_parts(data: bytes, boundary: bytes, max_parts: int) -> dict[str, bytes
     except (FormParserError, ValueError):
         ended = False
     if not ended:
-        raise Rejected(400, "invalid_request_error", "the body is not whole, valid multipart")
+        raise RequestError(400, "invalid_request_error", "the body is not whole, valid multipart")
     return parts

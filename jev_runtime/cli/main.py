@@ -2,23 +2,27 @@
 
 import asyncio
 import json
+import logging
 import os
 import sys
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
-from jev_runtime.cli.client import Target
-from jev_runtime.cli.inputs import open_table
-from jev_runtime.cli.job import Job
-from jev_runtime.cli.messages import Problem, notice
-from jev_runtime.cli.outputs import check_output
-from jev_runtime.cli.question_file import read_questions
+from jev_runtime.cli.text import Notices, echo, evaluation_lines, printable
+from jev_runtime.client.connection import Connection
+from jev_runtime.core.errors import BadInput, JevError
+from jev_runtime.data.inputs import open_table
+from jev_runtime.data.outputs import check_output
+from jev_runtime.data.question_file import read_questions
+from jev_runtime.jobs.job import Job
 from jev_runtime.protocols.fields import ReadFields
+
+T = TypeVar("T")
 
 INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
 OUTPUT = click.Path(dir_okay=False, path_type=Path)
@@ -67,13 +71,17 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except OSError as error:
-            raise Problem(f"{error.filename or 'a file'}: {error.strerror or error}") from None
+            message = f"{error.filename or 'a file'}: {error.strerror or error}"
+        except JevError as error:
+            message = str(error)
+        raise click.ClickException(printable(message))
 
 
 @click.group(cls=_Commands)
 @click.version_option(package_name="jev-serve")
 def main() -> None:
     """Runs the decision service, and puts files through it."""
+    logging.getLogger("jev_runtime").handlers = [Notices()]
 
 
 @main.command()
@@ -95,7 +103,7 @@ def init(folder: Path) -> None:
 def serve(config: str) -> None:
     """Runs the service on this machine, as `make serve` does."""
     if not Path(config).exists():
-        raise Problem(f"there is no {config}; `jev-serve init` writes one")
+        raise BadInput(f"there is no {config}; `jev-serve init` writes one")
     os.execv(sys.executable, [sys.executable, "-m", "deployments.launch", config])
 
 
@@ -106,10 +114,14 @@ def serve(config: str) -> None:
 @click.option("--restart", is_flag=True, help="Discard an unfinished run in place of resuming it.")
 def classify(output: Path, prefix: str, restart: bool, **options: Any) -> None:
     """Adds answers to the rows of a CSV, TSV, JSON Lines, Parquet or xlsx file."""
-    from jev_runtime.cli.classify import classify
+    from jev_runtime.jobs.classify import classify
 
-    job, _ = _job(output, (), **options)
-    _run(classify(job, output, prefix, restart), "Stopped. The same command resumes.")
+    job = _job(output, **options)
+    counts = _run(job, classify(job, output, prefix, restart), " The same command resumes.")
+    echo(f"Wrote {job.table.count} rows to {output}.")
+    for id_, count in counts.items():
+        shares = (f"{n} {word} ({n / job.table.count:.0%})" for word, n in count.most_common())
+        echo(f"  {id_}: {', '.join(shares)}")
 
 
 @main.command()
@@ -118,13 +130,17 @@ def classify(output: Path, prefix: str, restart: bool, **options: Any) -> None:
 @click.option("--report", type=OUTPUT, help="An HTML file to write.")
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
 @click.option("--quick", is_flag=True, help="Leave out what other gates and escalation would give.")
-def evaluate(
-    label: tuple[str, ...], report: Path | None, as_json: bool, quick: bool, **options: Any
-) -> None:
+def evaluate(report: Path | None, as_json: bool, quick: bool, **options: Any) -> None:
     """Measures the answers against labelled rows."""
-    from jev_runtime.cli.evaluate import evaluate
+    from jev_runtime.jobs.evaluate import evaluate
 
-    _run(evaluate(*_job(report, label, **options), report, as_json, quick))
+    job = _job(report, **options)
+    outcome = _run(job, evaluate(job, report, quick))
+    echo(
+        *json.dumps(outcome, indent=2).splitlines()
+        if as_json
+        else evaluation_lines(outcome["questions"])
+    )
 
 
 @main.command()
@@ -137,32 +153,34 @@ def evaluate(
     "--confidence", type=SHARE, default=0.9, show_default=True, help="That --max-error holds."
 )
 @click.option("--output", type=OUTPUT, required=True, help="The profile to write.")
-def calibrate(
-    label: tuple[str, ...], max_error: float, confidence: float, output: Path, **options: Any
-) -> None:
+def calibrate(max_error: float, confidence: float, output: Path, **options: Any) -> None:
     """Finds which answers can be accepted without a person."""
-    from jev_runtime.cli.calibrate import calibrate
+    from jev_runtime.jobs.calibrate import calibrate
 
-    _run(calibrate(*_job(output, label, **options), max_error, confidence, output))
+    job = _job(output, **options)
+    echo(*_run(job, calibrate(job, max_error, confidence, output)))
 
 
-def _run(work: Coroutine[Any, Any, None], if_stopped: str = "Stopped.") -> None:
+def _run(job: Job, work: Coroutine[Any, Any, T], if_stopped: str = "") -> T:
+    async def run() -> T:
+        try:
+            return await work
+        finally:
+            await job.connection.close()
+
     try:
-        asyncio.run(work)
+        return asyncio.run(run())
     except KeyboardInterrupt:
-        notice(if_stopped)
+        echo(f"Stopped.{if_stopped}", err=True)
         sys.exit(130)
 
 
-def _job(
-    output: Path | None, labels: tuple[str, ...], **options: Any
-) -> tuple[Job, dict[str, str]]:
-    """The job, and the label column of each question that has one."""
+def _job(output: Path | None, label: tuple[str, ...] = (), **options: Any) -> Job:
     file, named = options["file"], options["text_column"]
     if output:
         check_output(output, file, options["questions"])
     asked, questions = read_questions(options["questions"])
-    label_columns = _pairs("--label", labels, set(questions))
+    label_columns = _pairs("--label", label, set(questions))
     table = open_table(
         file, [*named, *label_columns.values()], options["encoding"], options["sheet"]
     )
@@ -170,7 +188,7 @@ def _job(
     others = [column for column in table.columns if column not in label_columns.values()]
     state_columns = list(dict.fromkeys(map(table.column, named))) or others
     if leaked := set(state_columns) & set(label_columns.values()):
-        raise Problem(f"{leaked.pop()!r} cannot be both the state and a label")
+        raise BadInput(f"{leaked.pop()!r} cannot be both the state and a label")
 
     fields: dict[str, Any] = _pairs(
         "--set", options["fields"], set(ReadFields.model_fields) - {"degrade"}
@@ -179,9 +197,17 @@ def _job(
         with suppress(ValueError):
             fields[field] = json.loads(text)
     fields |= {"questions": asked, "model": options["model"], "degrade": False}
-    url = options["url"] if "://" in options["url"] else f"http://{options['url']}"
-    target = Target(url, options["api_key"], options["concurrency"], fields)
-    return Job(file, table, state_columns, questions, target, options["truncate"]), label_columns
+    connection = Connection(options["url"], options["api_key"], options["concurrency"])
+    return Job(
+        file,
+        table,
+        state_columns,
+        label_columns,
+        questions,
+        fields,
+        options["truncate"],
+        connection,
+    )
 
 
 def _pairs(option: str, given: tuple[str, ...], known: set[str]) -> dict[str, str]:
@@ -190,6 +216,6 @@ def _pairs(option: str, given: tuple[str, ...], known: set[str]) -> dict[str, st
         key, equals, value = pair.partition("=")
         if not equals or key not in known or key in pairs:
             names = ", ".join(sorted(known))
-            raise Problem(f"{option} {pair}: write NAME=…, once for each; the names are {names}")
+            raise BadInput(f"{option} {pair}: write NAME=…, once for each; the names are {names}")
         pairs[key] = value
     return pairs

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from jev_runtime.engines.base import Reports
+from jev_runtime.engines.contract import Reports
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from jev_runtime.draws import Order
+from jev_runtime.core.draws import Order
+from jev_runtime.core.errors import Unavailable
+from jev_runtime.core.reads import Read
 from jev_runtime.engines.text import TextEncoder
-from jev_runtime.errors import Unavailable
-from jev_runtime.reads import Read
 
 
 def tokens_in_place(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from jev_runtime.errors import Refused, Unavailable
+from jev_runtime.core.errors import CannotRead, Unavailable
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ class Supervisor:
                     self._calls.discard(call)
         except TimeoutError:
             raise Unavailable("the engine has hung") from None
-        except Refused:
+        except CannotRead:
             if was_idle and not self._calls:  # the model was never asked
                 self._owing_since = None
             raise
@@ -66,5 +66,5 @@ class Supervisor:
             self._trial = asyncio.create_task(self._try(trial))
 
     async def _try(self, trial: Callable[[], Coroutine[Any, Any, Any]]) -> None:
-        with suppress(Refused, Unavailable):
+        with suppress(CannotRead, Unavailable):
             await self.run(trial())

@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from jev_runtime.answers import Usage
-from jev_runtime.engines.vllm_args import MAX_LOGPROB_IDS
-from jev_runtime.protocols.faults import Location
+from jev_runtime.core.answers import Usage
+from jev_runtime.core.errors import Location
+from jev_runtime.core.reads import MAX_LOGPROB_IDS
+from jev_runtime.core.validation import Count, Steps
 from jev_runtime.protocols.fields import ReadFields, TextOrList, WireModel
 from jev_runtime.protocols.images import Attachments
-from jev_runtime.settings import Count, Steps
 
 MAX_TOP_LOGPROBS = 20
 

@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from jev_runtime.core.errors import InvalidRequest
+from jev_runtime.core.reads import RawAsk, RawRead, Token
 from jev_runtime.protocols.chat import ChatRequest, completion
-from jev_runtime.protocols.faults import Invalid
 from jev_runtime.protocols.fields import ReadFields, unknown_field_warnings
 from jev_runtime.protocols.images import Attachments
-from jev_runtime.reads import RawAsk, RawRead, Token
-from jev_runtime.settings import LimitSettings
+from jev_runtime.settings.sections import LimitSettings
 
 LEAST_LOGPROB = -9999.0  # OpenAI's stand-in for minus infinity, which JSON lacks
 
@@ -18,17 +18,17 @@ def parse(request: ChatRequest, limits: LimitSettings) -> RawAsk:
     assert canvas is not None
     for field in sorted(ReadFields.model_fields.keys() - {"cache_salt"}):
         if getattr(request, field) is not None:
-            raise Invalid.at((field,), "it has no meaning in a raw read")
+            raise InvalidRequest.at((field,), "it has no meaning in a raw read")
     if canvas.diffusion_read_only is False:
-        raise Invalid.at(("vllm_xargs", "diffusion_read_only"), "this service only reads")
+        raise InvalidRequest.at(("vllm_xargs", "diffusion_read_only"), "this service only reads")
     seed, width = canvas.diffusion_seed_canvas, canvas.diffusion_canvas_length
     if seed and width not in (None, len(seed)):
         message = f"it has {len(seed)} ids, and diffusion_canvas_length is {width}"
-        raise Invalid.at(("vllm_xargs", "diffusion_seed_canvas"), message)
+        raise InvalidRequest.at(("vllm_xargs", "diffusion_seed_canvas"), message)
     pinned = sorted(set(canvas.diffusion_pinned or ()))
     if pinned and pinned[-1] >= len(seed or ()):
         message = "each position must lie within diffusion_seed_canvas"
-        raise Invalid.at(("vllm_xargs", "diffusion_pinned"), message)
+        raise InvalidRequest.at(("vllm_xargs", "diffusion_pinned"), message)
 
     attachments = Attachments(limits)
     turns = tuple(

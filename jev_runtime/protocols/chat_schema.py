@@ -6,17 +6,18 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from jev_runtime.answers import Answer, Decision, likeliest
+from jev_runtime.core.answers import Answer, Decision, likeliest
+from jev_runtime.core.errors import InvalidRequest, Location, clip
+from jev_runtime.core.questions import MAX_OPTIONS, Content, Question
+from jev_runtime.core.validation import validate
 from jev_runtime.protocols.chat import ChatRequest, completion
 from jev_runtime.protocols.confidence import expected_level
 from jev_runtime.protocols.extensions import certainty_fields, decision_fields
-from jev_runtime.protocols.faults import Invalid, Location, clip, validate
 from jev_runtime.protocols.fields import Parsed, ReadFields, Text, WireModel, unknown_field_warnings
 from jev_runtime.protocols.images import Attachments
 from jev_runtime.protocols.json_text import parse_json
 from jev_runtime.protocols.links import LinkFields, link
-from jev_runtime.questions import MAX_OPTIONS, Content, Question
-from jev_runtime.settings import LimitSettings, ReadSettings
+from jev_runtime.settings.sections import LimitSettings, ReadSettings
 
 AT: Location = ("messages", 0, "content")
 MAX_DIGIT_LEVELS = 9
@@ -66,7 +67,7 @@ def schema_of(request: ChatRequest, limits: LimitSettings) -> Schema:
     system, *rest = request.messages
     if system.role not in ("system", "developer") or not rest:
         message = "send a system message with a JSON schema of questions, then the state"
-        raise Invalid.at(("messages",), f"{message}; or send vllm_xargs for a raw read")
+        raise InvalidRequest.at(("messages",), f"{message}; or send vllm_xargs for a raw read")
     text = system.text(Attachments(limits), AT[:2])
     return validate(Schema, parse_json(text.encode(), limits.nesting, AT), AT)
 
@@ -82,24 +83,26 @@ def parse(
     locations: dict[str, Location] = {}
     for index, question in enumerate(schema.questions):
         if question.id in asked:
-            raise Invalid.at((*AT, "questions", index), f"{clip(question.id)!r} is used twice")
+            raise InvalidRequest.at(
+                (*AT, "questions", index), f"{clip(question.id)!r} is used twice"
+            )
         asked[question.id], locations[question.id] = question, (*AT, "questions", index)
     questions = {id_: _question(question, locations[id_]) for id_, question in asked.items()}
     questions, links = link(asked, questions, locations, first_level=1)
 
-    # The schema comes first, then the body's own fields, then the settings, then this form's ways.
-    ways = {"layout": "questions_first", "joint": can_read_jointly}
-    told = {key: value for key, value in ways.items() if key not in defaults.model_fields_set}
+    # The schema comes first, then the body's own fields, then the settings, then these defaults.
+    own = {"layout": "questions_first", "joint": can_read_jointly}
+    fields = {key: value for key, value in own.items() if key not in defaults.model_fields_set}
     for source in (request, schema):
         values = ((field, getattr(source, field)) for field in ReadFields.model_fields)
-        told |= {field: value for field, value in values if value is not None}
+        fields |= {field: value for field, value in values if value is not None}
 
     attachments = Attachments(limits)
-    inquiry = schema.model_copy(update=told).inquiry(
+    query = schema.model_copy(update=fields).query(
         _state(request, attachments), questions, links, attachments, defaults
     )
     warnings = unknown_field_warnings(request) + unknown_field_warnings(schema)
-    return Parsed(inquiry, locations, warnings)
+    return Parsed(query, locations, warnings)
 
 
 def response(schema: Schema, decision: Decision, model: str) -> dict[str, Any]:
@@ -133,7 +136,7 @@ def _question(asked: AnyAsked, at: Location) -> Question:
     named = _named_options(asked)
     options = {option.name: option.description for option in named}
     if len(options) < len(named):
-        raise Invalid.at(at, f"two options of {clip(asked.id)!r} have the same name")
+        raise InvalidRequest.at(at, f"two options of {clip(asked.id)!r} have the same name")
     if isinstance(asked, SchemaChoice):
         return Question.choice(asked.instructions, options)
     levels = [f"{n}: {Content.of(text).text}" if text else n for n, text in options.items()]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from jev_runtime.answers import likeliest
+from jev_runtime.core.answers import likeliest
 
 
 def expected_level(probabilities: Sequence[float]) -> float:

@@ -6,11 +6,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from jev_runtime.answers import Answer, Decision, likeliest
+from jev_runtime.core.answers import Answer, Decision, likeliest
+from jev_runtime.core.errors import InvalidRequest, Location
+from jev_runtime.core.questions import MAX_OPTIONS, Question
+from jev_runtime.core.validation import one_error
 from jev_runtime.protocols.confidence import choice_confidence, expected_level, score_confidence
 from jev_runtime.protocols.decisions_input import Input, Parts, state_of, value_of
 from jev_runtime.protocols.extensions import certainty_fields, decision_fields
-from jev_runtime.protocols.faults import Invalid, Location
 from jev_runtime.protocols.fields import (
     Parsed,
     ReadFields,
@@ -20,8 +22,7 @@ from jev_runtime.protocols.fields import (
 )
 from jev_runtime.protocols.images import Attachments
 from jev_runtime.protocols.links import LinkFields, link
-from jev_runtime.questions import MAX_OPTIONS, Question
-from jev_runtime.settings import LimitSettings, ReadSettings, one_error
+from jev_runtime.settings.sections import LimitSettings, ReadSettings
 
 
 class _Asked(LinkFields):
@@ -75,8 +76,8 @@ def parse(request: DecisionsRequest, defaults: ReadSettings, limits: LimitSettin
         update={"cache_salt": request.cache_salt or request.prompt_cache_key}
     )
     state = state_of(request.input, attachments)
-    inquiry = fields.inquiry(state, questions, links, attachments, defaults)
-    return Parsed(inquiry, locations, unknown_field_warnings(request))
+    query = fields.query(state, questions, links, attachments, defaults)
+    return Parsed(query, locations, unknown_field_warnings(request))
 
 
 def response(request: DecisionsRequest, decision: Decision, model: str) -> dict[str, Any]:
@@ -125,7 +126,7 @@ def _question(asked: AnyParam, attachments: Attachments, at: Location) -> Questi
 
     values = [choice.value for choice in asked.choices]
     if len(set(values)) < len(values):
-        raise Invalid.at((*at, "choices"), "each value must be unique")
+        raise InvalidRequest.at((*at, "choices"), "each value must be unique")
     names = [value if isinstance(value, str) else json.dumps(value) for value in values]
     if len(set(names)) < len(names):  # true and "true" are different choices
         names = [json.dumps(value, ensure_ascii=False) for value in values]

@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from jev_runtime.protocols.faults import Location
+from jev_runtime.core.errors import Location
+from jev_runtime.core.questions import Content
 from jev_runtime.protocols.fields import TextOrList, WireModel
 from jev_runtime.protocols.images import Attachments
-from jev_runtime.questions import Content
 
 
 class _Part(WireModel):

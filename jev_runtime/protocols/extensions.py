@@ -4,7 +4,8 @@ from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
-from jev_runtime.answers import Certainty, Decision, Reason, Verdict
+from jev_runtime.core.answers import Certainty, Decision, Reason, Verdict
+from jev_runtime.core.errors import Excess
 
 
 class CertaintyFields(TypedDict):
@@ -24,6 +25,10 @@ class DecisionFields(TypedDict):
     x_skipped: list[str]
     x_thought: NotRequired[str]
     x_setup: NotRequired[dict[str, Any]]
+
+
+class ExcessFields(TypedDict):
+    x_excess: NotRequired[Excess]
 
 
 def certainty_fields(certainty: Certainty) -> CertaintyFields:
@@ -54,3 +59,7 @@ def decision_fields(decision: Decision) -> DecisionFields:
     if decision.setup is not None:
         fields["x_setup"] = decision.setup
     return fields
+
+
+def excess_fields(excess: Excess | None) -> ExcessFields:
+    return {"x_excess": excess} if excess else {}

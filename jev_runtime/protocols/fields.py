@@ -6,12 +6,13 @@ from typing import Annotated, Any, TypeVar
 from msgspec import Struct
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag
 
-from jev_runtime.decide import Inquiry
-from jev_runtime.protocols.faults import Location, clip, dotted
+from jev_runtime.core.errors import Location, clip, dotted
+from jev_runtime.core.query import Query
+from jev_runtime.core.questions import Content, Context, Layout, Links, Question
+from jev_runtime.core.resampling import Policy
+from jev_runtime.core.validation import Nats, ReadCount, Samples, Steps, Think, one_error
 from jev_runtime.protocols.images import Attachments
-from jev_runtime.questions import Content, Context, Layout, Links, Question
-from jev_runtime.resampling import Policy
-from jev_runtime.settings import Nats, ReadCount, ReadSettings, Samples, Steps, Think, one_error
+from jev_runtime.settings.sections import ReadSettings
 
 Text = Annotated[
     str | dict[str, Any] | list[Any], one_error("Input should be a string, an object or an array")
@@ -38,7 +39,7 @@ class WireModel(BaseModel):
 
 
 class Parsed(Struct, frozen=True):
-    inquiry: Inquiry
+    query: Query
     locations: dict[str, Location]  # where in the body each question stands
     warnings: list[str]
 
@@ -64,7 +65,7 @@ class ReadFields(WireModel):
         None, description="Only requests with the same salt share cached prefixes."
     )
 
-    def inquiry(
+    def query(
         self,
         state: Content,
         questions: dict[str, Question],
@@ -72,7 +73,7 @@ class ReadFields(WireModel):
         attachments: Attachments,
         defaults: ReadSettings,
         leading: Sequence[str] = (),
-    ) -> Inquiry:
+    ) -> Query:
         """`leading` are the markers of further images to show ahead of the state."""
 
         def chosen(field: str) -> Any:
@@ -105,7 +106,7 @@ class ReadFields(WireModel):
             min_label_mass=defaults.min_label_mass,
             degrade=chosen("degrade"),
         )
-        return Inquiry(
+        return Query(
             context,
             questions,
             policy,

@@ -12,9 +12,9 @@ from typing import Any
 import PIL.Image
 from msgspec.structs import replace
 
-from jev_runtime.protocols.faults import Invalid, Location
-from jev_runtime.questions import IMAGE_FORMATS, Content, Image, Option, Question
-from jev_runtime.settings import LimitSettings
+from jev_runtime.core.errors import Excess, InvalidRequest, Location, check_limit
+from jev_runtime.core.questions import IMAGE_FORMATS, Content, Image, Option, Question
+from jev_runtime.settings.sections import LimitSettings
 
 MAX_PLACEMENTS = 10_000
 _DATA_URL = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)
@@ -37,25 +37,31 @@ class Attachments:
 
     def add_url(self, url: str, at: Location) -> str:
         if not (head := _DATA_URL.match(url)):
-            raise Invalid.at(at, "an image must be a base64 data URL: addresses are never fetched")
+            raise InvalidRequest.at(
+                at, "an image must be a base64 data URL: addresses are never fetched"
+            )
         return self.add_base64(url[head.end() :], at)
 
     def add_base64(self, text: str, at: Location) -> str:
         try:
             data = binascii.a2b_base64("".join(text.split()), strict_mode=True)
         except ValueError:
-            raise Invalid.at(at, "the image's base64 is broken") from None
+            raise InvalidRequest.at(at, "the image's base64 is broken") from None
         return self.add_file(data, at)
 
     def add_file(self, data: bytes, at: Location) -> str:
         limits = self._limits
         self._count += 1
         if self._count > limits.images:
-            raise Invalid.at(at, f"a request may hold {limits.images} images, and this is one more")
-        if len(data) > limits.image_bytes:
-            raise Invalid.at(at, f"it has {len(data)} bytes, and the limit is {limits.image_bytes}")
+            message = f"a request may hold {limits.images} images, and this is one more"
+            raise InvalidRequest.at(
+                at, message, excess=Excess(self._count, limits.images, "images")
+            )
+        check_limit(at, "it has {} bytes", len(data), limits.image_bytes, "bytes")
         if _pixels(data, at) > limits.image_pixels:
-            raise Invalid.at(at, f"it has more than the limit of {limits.image_pixels} pixels")
+            raise InvalidRequest.at(
+                at, f"it has more than the limit of {limits.image_pixels} pixels"
+            )
         marker = f"<image:{hashlib.sha256(data).hexdigest()}>"
         self._images[marker] = Image(data, marker)
         return marker
@@ -97,7 +103,9 @@ class Attachments:
         # A marker is long, so a short placeholder in a long text could fill the memory.
         self._placements += 1
         if self._placements > MAX_PLACEMENTS:
-            raise Invalid.at(("assets",), f"placeholders stand in over {MAX_PLACEMENTS} places")
+            raise InvalidRequest.at(
+                ("assets",), f"placeholders stand in over {MAX_PLACEMENTS} places"
+            )
         self._used.add(found[0])
         return self._markers[found[0]]
 
@@ -113,4 +121,4 @@ def _pixels(data: bytes, at: Location) -> float:
     except PIL.Image.DecompressionBombError:
         return float("inf")
     except Exception:  # Pillow's parsers raise many kinds
-        raise Invalid.at(at, f"it is not an image in {', '.join(IMAGE_FORMATS)}") from None
+        raise InvalidRequest.at(at, f"it is not an image in {', '.join(IMAGE_FORMATS)}") from None

@@ -1,24 +1,26 @@
 """Jev's wire format: `POST /v1/systemone`."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 from typing_extensions import TypedDict
 
-from jev_runtime.answers import Answer, Decision, likeliest
+from jev_runtime.core.answers import Answer, Decision, likeliest
+from jev_runtime.core.errors import FieldError, InvalidRequest, Location, RequestError, clip
+from jev_runtime.core.questions import MAX_OPTIONS, Content, Question
 from jev_runtime.protocols.confidence import choice_confidence, expected_level, score_confidence
 from jev_runtime.protocols.extensions import (
     CertaintyFields,
     DecisionFields,
+    ExcessFields,
     certainty_fields,
     decision_fields,
+    excess_fields,
 )
-from jev_runtime.protocols.faults import Invalid, Location, Rejected, clip
 from jev_runtime.protocols.fields import Parsed, ReadFields, Text, WireModel, unknown_field_warnings
 from jev_runtime.protocols.images import Attachments
 from jev_runtime.protocols.links import LinkFields, link
-from jev_runtime.questions import MAX_OPTIONS, Content, Question
-from jev_runtime.settings import LimitSettings, ReadSettings
+from jev_runtime.settings.sections import LimitSettings, ReadSettings
 
 
 class NoulCriteria(WireModel):
@@ -75,6 +77,8 @@ class Asset(WireModel):
 
 
 class SystemOneRequest(ReadFields):
+    multipart: ClassVar[bool] = True
+
     model: str | None = Field(None, description="A name from /v1/models, or an alias.")
     state: Text = Field(description="What the questions are about.")
     questions: dict[str, AnyQuestion] = Field(min_length=1, description="By ids of your choice.")
@@ -118,19 +122,19 @@ class SystemOneResponse(DecisionFields):
     usage: TokenUsage
 
 
-class FaultDetail(TypedDict):
+class FieldErrorDetail(ExcessFields):
     loc: list[str | int]
     msg: str
     type: str
 
 
-class ErrorDetail(TypedDict):
+class ErrorDetail(ExcessFields):
     error_type: str
     message: str
 
 
 class ErrorResponse(TypedDict):
-    detail: list[FaultDetail] | ErrorDetail
+    detail: list[FieldErrorDetail] | ErrorDetail
 
 
 def parse(
@@ -150,21 +154,21 @@ def parse(
     loose = [attachments.add_file(data, (n,)) for n, data in files.items() if n not in claimed]
 
     state = Content.of(request.state)
-    inquiry = request.inquiry(state, questions, links, attachments, defaults, loose)
+    query = request.query(state, questions, links, attachments, defaults, loose)
     warnings = unknown_field_warnings(request)
     if blank := [id_ for id_, question in questions.items() if _asks_nothing(question)]:
         cause = "the model never sees an id, so a noul needs instructions or criteria"
         warnings.append(f"{cause} (questions: {clip(', '.join(map(repr, blank)))})")
-    return Parsed(inquiry, locations, warnings)
+    return Parsed(query, locations, warnings)
 
 
 def _attach(asset: Asset, files: dict[str, bytes], attachments: Attachments, at: Location) -> str:
     if asset.part is not None:
         if asset.part not in files:
-            raise Invalid.at(at, f"the body has no part named {clip(asset.part)!r}")
+            raise InvalidRequest.at(at, f"the body has no part named {clip(asset.part)!r}")
         return attachments.add_file(files[asset.part], at)
     if asset.data_base64 is None:
-        raise Invalid.at(at, "an asset needs `part` or `data_base64`")
+        raise InvalidRequest.at(at, "an asset needs `part` or `data_base64`")
     return attachments.add_base64(asset.data_base64, at)
 
 
@@ -188,15 +192,20 @@ def response(request: SystemOneRequest, decision: Decision, model: str) -> Syste
     }
 
 
-def error_response(error: Rejected) -> ErrorResponse:
-    if not isinstance(error, Invalid):
-        return {"detail": {"error_type": error.kind, "message": error.message}}
-    return {
-        "detail": [
-            {"loc": ["body", *fault.location], "msg": fault.message, "type": fault.kind}
-            for fault in error.faults
-        ]
-    }
+def error_response(error: RequestError) -> ErrorResponse:
+    def detail(field: FieldError) -> FieldErrorDetail:
+        numbers = excess_fields(field.excess)
+        return {
+            "loc": ["body", *field.location],
+            "msg": field.message,
+            "type": field.kind,
+            **numbers,
+        }
+
+    if isinstance(error, InvalidRequest):
+        return {"detail": list(map(detail, error.fields))}
+    numbers = excess_fields(error.excess)
+    return {"detail": {"error_type": error.kind, "message": error.message, **numbers}}
 
 
 def _answer(asked: AnyQuestion, answer: Answer) -> NoulAnswer | ChoiceAnswer | ScoreAnswer:

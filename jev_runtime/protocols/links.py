@@ -7,11 +7,11 @@ from typing import Annotated
 from msgspec.structs import replace
 from pydantic import Field
 
-from jev_runtime.dependencies import stages
-from jev_runtime.protocols.faults import Invalid, Location, clip
+from jev_runtime.core.dependencies import stages
+from jev_runtime.core.errors import InvalidRequest, Location, clip
+from jev_runtime.core.questions import Links, Question
+from jev_runtime.core.validation import one_error
 from jev_runtime.protocols.fields import WireModel
-from jev_runtime.questions import Links, Question
-from jev_runtime.settings import one_error
 
 Outcome = Annotated[str | bool | int, one_error("Input should name one of the question's answers")]
 
@@ -40,7 +40,9 @@ def link(
         depends_on, conditions = fields.depends_on or [], fields.ask_if or {}
         for field, others in (("depends_on", depends_on), ("ask_if", conditions)):
             if (missing := next((o for o in others if o not in questions), None)) is not None:
-                raise Invalid.at((*locations[id_], field), f"{clip(missing)!r} is not a question")
+                raise InvalidRequest.at(
+                    (*locations[id_], field), f"{clip(missing)!r} is not a question"
+                )
         ask_if = tuple(
             (o, _options(questions[o], outcomes, first_level, (*locations[id_], "ask_if", o)))
             for o, outcomes in conditions.items()
@@ -52,7 +54,7 @@ def link(
     except CycleError as error:
         cycle = error.args[1]
         message = f"these questions wait on each other: {clip(' -> '.join(map(repr, cycle)))}"
-        raise Invalid.at(locations[cycle[0]], message) from None
+        raise InvalidRequest.at(locations[cycle[0]], message) from None
     return linked, links
 
 
@@ -69,5 +71,5 @@ def _options(
 
     names = [str(o).lower() if isinstance(o, bool) else str(o) for o in outcomes]
     if (unknown := next((name for name in names if name not in known), None)) is not None:
-        raise Invalid.at(at, f"{clip(unknown)!r} is not one of that question's answers")
+        raise InvalidRequest.at(at, f"{clip(unknown)!r} is not one of that question's answers")
     return frozenset(known[name] for name in names)

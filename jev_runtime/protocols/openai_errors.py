@@ -2,12 +2,13 @@
 
 from typing_extensions import TypedDict
 
-from jev_runtime.protocols.faults import Invalid, Rejected, dotted
+from jev_runtime.core.errors import InvalidRequest, RequestError, dotted
+from jev_runtime.protocols.extensions import ExcessFields, excess_fields
 
 _CODES = {401: "invalid_api_key", 429: "rate_limit_exceeded"}
 
 
-class OpenAIErrorDetail(TypedDict):
+class OpenAIErrorDetail(ExcessFields):
     message: str
     type: str
     param: str | None
@@ -18,11 +19,15 @@ class OpenAIError(TypedDict):
     error: OpenAIErrorDetail
 
 
-def error_response(error: Rejected) -> tuple[int, OpenAIError]:
+def error_response(error: RequestError) -> tuple[int, OpenAIError]:
     status, param = error.status, None
-    if isinstance(error, Invalid):
-        status, param = 400, dotted(error.faults[0].location) or None
-    code = _CODES.get(status)
-    return status, {
-        "error": {"message": error.message, "type": error.kind, "param": param, "code": code}
+    if isinstance(error, InvalidRequest):
+        status, param = 400, dotted(error.fields[0].location) or None
+    detail: OpenAIErrorDetail = {
+        "message": error.message,
+        "type": error.kind,
+        "param": param,
+        "code": _CODES.get(status),
+        **excess_fields(error.excess),
     }
+    return status, {"error": detail}

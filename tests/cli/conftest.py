@@ -7,7 +7,7 @@ import yaml
 from click.testing import CliRunner
 
 from jev_runtime.cli.main import main
-from jev_runtime.errors import Refused
+from jev_runtime.engines.contract import check_fit
 from tests.support.scripted import ScriptedBackend, api_client
 from tests.support.serving import wait_until
 
@@ -28,10 +28,7 @@ class PetBackend(ScriptedBackend):
         state = context.state.text
         if self.before_read:
             await self.before_read(state)
-        if len(state) > 500:
-            raise Refused(
-                f"the read needs {len(state)} tokens, and the limit is 500", asks[0].question
-            )
+        check_fit(len(state), 500, asks[0].question)
         self.states.append(state)
         sure = float(state.rpartition(" @")[2]) if " @" in state else 0.99
         self.script = lambda *_: (1 - sure, sure) if "dog" in state else (sure, 1 - sure)

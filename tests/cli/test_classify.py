@@ -13,7 +13,7 @@ import pyarrow.parquet
 import pytest
 from starlette.responses import PlainTextResponse
 
-from jev_runtime.errors import Overloaded, Unavailable
+from jev_runtime.core.errors import Overloaded, Unavailable
 from tests.support.serving import free_port, wait_until
 
 OPTIONS = ("--text-column", "text", "--output", "out.csv")

@@ -6,9 +6,9 @@ import pytest
 import yaml
 from msgspec.structs import replace
 
-from jev_runtime import watched
-from jev_runtime.cli.labelled import match_labels
-from jev_runtime.questions import Content, Question
+from jev_runtime.core.questions import Content, Question
+from jev_runtime.data.labels import match_labels
+from jev_runtime.settings import watched
 
 LABELLED = ("in.csv", "--label", "q=Label")
 

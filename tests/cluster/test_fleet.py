@@ -7,6 +7,7 @@ import socket
 import uuid
 
 import psutil
+import pytest
 
 from loadtests.simulated import Simulation
 from tests.cluster.requests import (
@@ -21,6 +22,8 @@ from tests.cluster.requests import (
 from tests.support import driver
 from tests.support.prometheus import alert_queries, dashboard_queries
 from tests.support.serving import wait_until
+
+pytestmark = pytest.mark.system  # Prometheus watches the cluster
 
 CAPACITY = 2 / (Simulation.base_seconds + 2 * Simulation.each_seconds)  # of one replica, a second
 

@@ -25,6 +25,12 @@ def test_jevcompat_without_a_key(tmp_path):
     with serving(shipped_config(**SMALL_MODEL), tmp_path) as service:
         assert jevcompat(service, tmp_path) == {"auth.bearer", "auth.missing", "auth.invalid"}
 
+    # This is also the one service that is stopped within a test.
+    said = [line for line in service.output.splitlines() if line and '"route"' not in line]
+    assert [line.split()[0] for line in said] == ["Starting", "jev-serve", "curl", "jev-serve"], (
+        said
+    )
+
 
 def test_jevcompat_with_a_key(keyed_service, tmp_path):
     assert jevcompat(keyed_service, tmp_path, "--key", KEY) == {"auth.ignored-when-off"}

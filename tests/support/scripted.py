@@ -5,17 +5,18 @@ from unittest.mock import Mock
 
 from fastapi.testclient import TestClient
 
-from jev_runtime.answers import Usage
 from jev_runtime.api.app import build_api
-from jev_runtime.api.service import Service
-from jev_runtime.coordination import confirm, escalate
-from jev_runtime.errors import Unavailable
-from jev_runtime.metrics import Metrics
+from jev_runtime.api.metrics import Metrics
+from jev_runtime.core.answers import Usage
+from jev_runtime.core.coordination import confirm, escalate
+from jev_runtime.core.errors import Unavailable
+from jev_runtime.core.questions import Content
+from jev_runtime.core.reads import RawRead, Read, ReadSet, Round, Thought, Token
+from jev_runtime.decider.decider import Decider
 from jev_runtime.protocols.fields import ReadFields
 from jev_runtime.protocols.images import Attachments
-from jev_runtime.questions import Content
-from jev_runtime.reads import Evidence, RawRead, Read, Round, Thought, Token
-from jev_runtime.settings import LimitSettings, ReadSettings, Settings
+from jev_runtime.settings.application import Settings
+from jev_runtime.settings.sections import LimitSettings, ReadSettings
 
 
 def sure_of_first(question, draw):
@@ -29,19 +30,19 @@ class ScriptedBackend:
     def __init__(self, script=sure_of_first):
         self.script = script
         self.rounds = []
-        self.doubts = []
+        self.reread = []
         self.raw_asks = []
         self.coordinator_up = True
         self.busy = False
 
     async def read(self, context, asks):
         self.rounds.append((context, asks))
-        evidence = tuple(
-            Evidence(tuple(Read(self.script(ask.question, draw), 0.9) for draw in ask.draws))
+        read_sets = tuple(
+            ReadSet(tuple(Read(self.script(ask.question, draw), 0.9) for draw in ask.draws))
             for ask in asks
         )
         reads = sum(len(ask.draws) for ask in asks)
-        return Round(evidence, Usage(10 * reads, 0, reads), busy=self.busy)
+        return Round(read_sets, Usage(10 * reads, 0, reads), busy=self.busy)
 
     async def think(self, context, questions, tokens):
         return Thought(f"about {len(questions)}", Usage(10, 0, tokens, tokens))
@@ -51,13 +52,16 @@ class ScriptedBackend:
         token = Token(7, "é", -math.inf)
         return RawRead("é", [(token, [token])], Usage(10, 0, 1))
 
-    async def confirm(self, doubts):
+    async def confirm(self, reread):
         await self.check_ready()
-        self.doubts.append(doubts)
-        return await confirm(doubts, self.read)
+        self.reread.append(reread)
+        return await confirm(reread, self.read)
 
     async def escalate(self, context, questions, policy):
         return await escalate(context, questions, policy, self.read)
+
+    async def export_metrics(self):
+        return b""
 
     async def check_ready(self):
         if not self.coordinator_up:
@@ -67,11 +71,12 @@ class ScriptedBackend:
 def policy(**overrides):
     return (
         ReadFields()
-        .inquiry(Content(), {}, {}, Attachments(LimitSettings()), ReadSettings(**overrides))
+        .query(Content(), {}, {}, Attachments(LimitSettings()), ReadSettings(**overrides))
         .policy
     )
 
 
 def api_client(backend=None, **settings):
-    settings = Settings.parse(settings if "pools" in settings else {"engine": "cpu", **settings})
-    return TestClient(build_api(Service(settings, backend or ScriptedBackend(), Metrics(Mock()))))
+    settings = Settings.parse(settings if "pools" in settings else {"engine": "vllm", **settings})
+    backend = backend or ScriptedBackend()
+    return TestClient(build_api(Decider(settings, backend), backend, Metrics(Mock())))

@@ -4,7 +4,7 @@ from huggingface_hub import snapshot_download
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from vllm.v1.watermarking.gumbel import GumbelWatermarkDetector
 
-from jev_runtime.settings import MODEL_FILES
+from jev_runtime.engines.download import MODEL_FILES
 from tests.support.serving import serving
 from tests.support.ticket import QUESTIONS, REFUND, TICKET, distribution
 from tests.vllm_engine.on_cpu import Record, cpu_config

@@ -7,7 +7,7 @@ from vllm.entrypoints.cli.preload import PreloadSubcommand
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 from deployments import config_file
-from jev_runtime.engines.vllm_core import engine_arguments
+from jev_runtime.engines.vllm.core import engine_arguments
 from tests.support.prometheus import dashboard_queries
 from tests.support.serving import ROOT, wait_until
 from tests.support.ticket import REFUND
@@ -22,7 +22,7 @@ def parsed(add_arguments, flags):
 @pytest.mark.parametrize("file", ["serve_gpu.yaml", "serve_gpu_cascade.yaml"])
 def test_vllms_parser_takes_the_engine_arguments(file):
     for pool in config_file.load(ROOT / "cluster" / file).settings.all_pools.values():
-        engine_arguments(pool.checkpoint, pool.vllm)
+        engine_arguments(pool.checkpoint, pool.vllm.arguments())
         flags = [
             f"--{key}" if value is True else f"--{key}={value}".replace("'", '"')
             for key, value in pool.vllm.engine_args.items()
@@ -40,7 +40,7 @@ def test_the_weight_daemon_is_given_the_engines_arguments():
     )
     daemon = parsed(PreloadSubcommand.add_cli_args, flags)
     pool = config_file.load(ROOT / "cluster/serve_gpu.yaml").settings.default_pool
-    engine = engine_arguments(pool.checkpoint, pool.vllm)
+    engine = engine_arguments(pool.checkpoint, pool.vllm.arguments())
     assert (engine.load_format, daemon.weight_cache_health_port) == ("ipc_cache", 1)
     for key in ("model", "dtype", "quantization", "kv_cache_dtype", "limit_mm_per_prompt"):
         assert getattr(daemon, key) == getattr(engine, key)

@@ -1,9 +1,9 @@
 import pytest
 
-from jev_runtime.engines.chat_labels import Slot
-from jev_runtime.engines.vllm_core import engine_arguments
-from jev_runtime.errors import Unavailable
-from jev_runtime.settings import BadSettings, VllmSettings
+from jev_runtime.core.errors import BadSettings, Unavailable
+from jev_runtime.engines.vllm.chat_labels import Slot
+from jev_runtime.engines.vllm.core import engine_arguments
+from jev_runtime.engines.vllm.settings import VllmSettings
 from tests.support.serving import serving, wait_until
 from tests.support.ticket import TEAM, distribution
 from tests.vllm_engine.on_cpu import Record, tiny_config
@@ -11,7 +11,7 @@ from tests.vllm_engine.on_cpu import Record, tiny_config
 
 def test_a_misspelt_engine_argument_is_named():
     with pytest.raises(BadSettings, match=r"args\.vllm\.engine_args\.quantisation: unknown key"):
-        engine_arguments("model", VllmSettings(engine_args={"quantisation": "fp8"}))
+        engine_arguments("model", VllmSettings(engine_args={"quantisation": "fp8"}).arguments())
 
 
 @pytest.mark.parametrize("rows", [None, []])

@@ -1,0 +1,63 @@
+"""Every metric of the service. Labels come from the code or the settings, never from callers."""
+
+import math
+from typing import Any
+
+from jev_runtime.core.answers import Decision
+
+_SECONDS = [0.005, 0.01, 0.025, 0.05, 0.1, 0.15, 0.25, 0.4, 0.6, 1, 1.5, 2.5, 5, 10, 20, 40, 80]
+_SHARES = [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 1]
+_SIZES = [1, 2, 4, 8, 16, 32, 64]
+
+
+class Metrics:
+    def __init__(self, library: Any) -> None:
+        """`library` is `ray.serve.metrics`, which this package must not import."""
+
+        def counter(name: str, description: str, *labels: str) -> Any:
+            return library.Counter(f"jev_{name}", description, labels)
+
+        def gauge(name: str, description: str, *labels: str) -> Any:
+            return library.Gauge(f"jev_{name}", description, labels)
+
+        def histogram(name: str, description: str, bounds: Any, *labels: str) -> Any:
+            return library.Histogram(f"jev_{name}", description, bounds, labels)
+
+        self.requests = counter("requests", "HTTP requests.", "route", "status")
+        self.latency = histogram("latency_seconds", "Time by stage.", _SECONDS, "stage", "pool")
+        self.decisions = counter(
+            "decisions", "Questions answered.", "pool", "verdict", "reason", "reread", "escalated"
+        )
+        self.entropy = histogram("entropy", "Entropy over ln(options).", _SHARES, "pool")
+        self.agreement = histogram("agreement", "Share of reads that agree.", _SHARES, "pool")
+        self.label_mass = histogram("label_mass", "Probability on the labels.", _SHARES, "pool")
+        self.prompt_tokens = counter("prompt_tokens", "Tokens read.", "pool", "cached")
+        self.batch_size = histogram("batch_size", "Reads in a forward pass.", _SIZES, "pool")
+        self.follow_ups = counter(
+            "follow_ups", "Calls meant for the replica that holds their prefix.", "pool", "reached"
+        )
+        self.retries = counter("retries", "Calls made again after a failure.", "pool")
+        self.queue_depth = gauge("queue_depth", "Calls waiting or running.", "pool", "place")
+        self.replicas = gauge("replicas", "Replicas that take calls.", "role", "pool")
+        self.replica_limit = gauge("replica_limit", "The autoscaler's ceiling.", "role", "pool")
+
+    def record_decision(self, pool: str, decision: Decision, seconds: float) -> None:
+        self.latency.observe(seconds, {"stage": "total", "pool": pool})
+        for answer in decision.answers.values():
+            certainty = answer.certainty
+            by = {"pool": certainty.model or pool}
+            labels = {
+                "pool": pool,
+                "verdict": certainty.verdict,
+                "reason": certainty.reason or "none",
+                "reread": "yes" if certainty.reads > 1 else "no",
+                "escalated": "yes" if certainty.model else "no",
+            }
+            self.decisions.inc(1, labels)
+            self.entropy.observe(
+                certainty.entropy / math.log(max(2, len(answer.probabilities))), by
+            )
+            if certainty.agreement is not None:
+                self.agreement.observe(certainty.agreement, by)
+            if certainty.label_mass is not None:
+                self.label_mass.observe(certainty.label_mass, by)

@@ -1,0 +1,58 @@
+"""What the service runs, and how it is doing."""
+
+import time
+from datetime import UTC, datetime
+from typing import Any, Protocol
+
+from fastapi.responses import PlainTextResponse
+
+from jev_runtime.api.routing import Call, new_router
+from jev_runtime.protocols import jev
+
+STARTED = int(time.time())
+
+router = new_router(jev.ErrorResponse)
+
+
+class Probes(Protocol):
+    async def check_ready(self) -> None: ...
+
+    async def export_metrics(self) -> bytes: ...
+
+
+@router.get("/v1/models")
+async def models(call: Call) -> dict[str, Any]:
+    """Lists the pools, under `models` for Jev's clients and under `data` for OpenAI's."""
+    pools = call.decider.settings.all_pools
+    day = datetime.fromtimestamp(STARTED, UTC).date().isoformat()
+    return {
+        "object": "list",
+        "models": [
+            {"name": name, "description": f"{p.checkpoint} on {p.engine}", "release_date": day}
+            for name, p in pools.items()
+        ],
+        "data": [
+            {"id": name, "object": "model", "created": STARTED, "owned_by": "jev-serve"}
+            for name in pools
+        ],
+    }
+
+
+@router.get("/health")
+async def health() -> dict[str, str]:
+    """200 while the ingress runs, whatever the state of the engines."""
+    return {"status": "ok"}
+
+
+@router.get("/ready")
+async def ready(call: Call) -> dict[str, str]:
+    """200 once a request to the default pool would be answered."""
+    await call.app.state.probes.check_ready()
+    return {"status": "ready"}
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+async def metrics(call: Call) -> PlainTextResponse:
+    """The service's and vLLM's series, for Prometheus."""
+    text = await call.app.state.probes.export_metrics()
+    return PlainTextResponse(text, media_type="text/plain; version=0.0.4")

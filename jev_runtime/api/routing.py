@@ -1,0 +1,91 @@
+"""What a route is given: a checked body, and a `Call` that knows the caller and the service."""
+
+import inspect
+import time
+from collections import Counter
+from collections.abc import Callable, Coroutine
+from typing import Any, cast
+
+from fastapi import APIRouter
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from msgspec.json import encode
+from starlette.datastructures import Headers
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from jev_runtime.api.body import Body, read_body
+from jev_runtime.core.answers import Decision
+from jev_runtime.core.validation import invalid_request, validate
+from jev_runtime.decider.decider import Decider
+from jev_runtime.protocols.fields import Parsed
+from jev_runtime.settings.application import Pool
+
+
+class Call(Request):
+    received = Body(None)
+
+    @property
+    def decider(self) -> Decider:
+        return cast(Decider, self.app.state.decider)
+
+    @property
+    def tenant(self) -> bytes:
+        return cast(bytes, self.scope["tenant"])
+
+    def log(self, **fields: object) -> None:
+        """Adds to the request's log line, which must hold no caller's text."""
+        self.scope["state"].update(fields)
+
+    async def decide(self, parsed: Parsed, pool: Pool) -> Decision:
+        name, started = pool.served_name, time.monotonic()
+        self.log(model=name)
+        decision = await self.decider.run(parsed, pool, self.tenant)
+        self.app.state.metrics.record_decision(name, decision, time.monotonic() - started)
+        verdicts = Counter(answer.certainty.verdict for answer in decision.answers.values())
+        self.log(verdicts=verdicts, input_tokens=decision.usage.input_tokens)
+        return decision
+
+
+class Route(APIRoute):
+    """Reads every body within the limits, as strict JSON, and words every error alike."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        general = super().get_route_handler()
+        parameters = inspect.signature(self.endpoint).parameters
+        model: Any = parameters["body"].annotation if "body" in parameters else None
+        multipart = getattr(model, "multipart", False)
+        # FastAPI's search for parameters is costly, and these need none.
+        direct = list(parameters) == ["body", "call"] and self.response_class is Reply
+
+        async def handle(request: Request) -> Response:
+            call = Call(request.scope, request.receive)
+            if self.body_field:
+                call.received = await read_body(call, call.decider.settings.limits, multipart)
+                if direct:
+                    return Reply(await self.endpoint(validate(model, call.received.document), call))
+                call._body, call._json = b"read", call.received.document
+                call._headers = Headers({**call.headers, "content-type": "application/json"})
+            try:
+                return await general(call)
+            except RequestValidationError as error:
+                raise invalid_request(e | {"loc": e["loc"][1:]} for e in error.errors()) from None
+
+        return handle
+
+
+class Reply(JSONResponse):
+    def render(self, content: Any) -> bytes:
+        return encode(content)
+
+
+def new_router(errors: Any) -> APIRouter:
+    """`errors` is the type of its error bodies, for `/docs`."""
+    responses: Any = {"default": {"model": errors, "description": "No answer"}}
+    return APIRouter(route_class=Route, responses=responses)
+
+
+def deciding(example: dict[str, Any]) -> dict[str, Any]:
+    """The options of a route on the hot path, whose function takes `body` and `call`."""
+    body = {"content": {"application/json": {"example": example}}}
+    return {"response_class": Reply, "openapi_extra": {"requestBody": body}}

@@ -1,0 +1,1 @@
+"""The decision itself: questions, reads, verdicts and escalation. No I/O."""

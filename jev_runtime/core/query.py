@@ -1,0 +1,40 @@
+"""One request for a decision, and what it needs of an engine."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from jev_runtime.core.errors import CannotRead
+from jev_runtime.core.questions import Context, Links, Question
+from jev_runtime.core.resampling import Policy
+
+_LACKING = {
+    "think": "cannot think",
+    "joint": "cannot read questions jointly",
+    "steps": "has no denoising steps",
+    "images": "cannot see images",
+    "vllm_xargs": "has no canvas for a raw read",
+}
+ALL_FEATURES = frozenset(_LACKING)
+
+
+class Query(Struct, frozen=True):
+    context: Context
+    questions: Mapping[str, Question]
+    policy: Policy
+    links: Mapping[str, Links] = {}
+    think: int = 0
+    escalate: bool = True
+    calibrated: bool = True
+
+
+class Abilities(Struct, frozen=True):
+    """What an engine can do beyond plain reads. Each feature is named by its request field."""
+
+    title: str = "this engine"
+    features: frozenset[str] = frozenset()
+
+    def check(self, **wanted: object) -> None:
+        for feature, is_wanted in wanted.items():
+            if is_wanted and feature not in self.features:
+                raise CannotRead(f"{self.title} {_LACKING[feature]}", feature)

@@ -1,0 +1,47 @@
+"""Engines in this process, in place of the deployments."""
+
+from collections.abc import Mapping, Sequence
+
+from jev_runtime.core import coordination
+from jev_runtime.core.coordination import AnswerSet, FirstReads
+from jev_runtime.core.errors import Unavailable
+from jev_runtime.core.questions import Context, Question
+from jev_runtime.core.reads import Ask, RawAsk, RawRead, Round, Thought
+from jev_runtime.core.resampling import Policy
+from jev_runtime.engines.contract import Engine, Reports
+from jev_runtime.settings.application import Pool
+
+
+class LocalBackend:
+    def __init__(self) -> None:
+        self._engines: dict[str, Engine] = {}
+
+    async def start(self, pools: Mapping[str, Pool]) -> None:
+        for name, pool in pools.items():
+            self._engines[name] = await pool.start(Reports())
+
+    async def close(self) -> None:
+        while self._engines:
+            self._engines.popitem()[1].close()
+
+    async def read(self, context: Context, asks: Sequence[Ask]) -> Round:
+        return await self._engine(context.pool).read(context, asks)
+
+    async def think(self, context: Context, questions: Sequence[Question], tokens: int) -> Thought:
+        return await self._engine(context.pool).think(context, questions, tokens)
+
+    async def read_raw(self, ask: RawAsk) -> RawRead:
+        return await self._engine(ask.pool).read_raw(ask)
+
+    async def confirm(self, first: FirstReads) -> AnswerSet:
+        return await coordination.confirm(first, self.read)
+
+    async def escalate(
+        self, context: Context, questions: Sequence[Question], policy: Policy
+    ) -> AnswerSet:
+        return await coordination.escalate(context, questions, policy, self.read)
+
+    def _engine(self, pool: str) -> Engine:
+        if pool not in self._engines:
+            raise Unavailable("this Decider has been closed")
+        return self._engines[pool]

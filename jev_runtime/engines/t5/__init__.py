@@ -1,0 +1,1 @@
+"""`engine: cpu`: a T5 model in PyTorch."""

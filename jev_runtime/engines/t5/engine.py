@@ -1,0 +1,129 @@
+"""The CPU engine: a small T5 model that reads one label slot. It is not a diffusion model."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from transformers import AutoTokenizer
+
+from jev_runtime.core.answers import Usage
+from jev_runtime.core.concurrency import gather_or_cancel
+from jev_runtime.core.draws import Order, option_order, order_count, question_seed, state_seed
+from jev_runtime.core.questions import Context, Question
+from jev_runtime.core.reads import Ask, Read, ReadSet, Round
+from jev_runtime.engines.batcher import Batcher
+from jev_runtime.engines.contract import Engine, Reports, check_fit
+from jev_runtime.engines.labels import to_read
+from jev_runtime.engines.t5 import brackets
+from jev_runtime.engines.t5.model import T5Model
+from jev_runtime.engines.t5.prompt import NOUL_WORDINGS, T5Prompter, Tokenized, Wording, option_text
+from jev_runtime.engines.t5.text import cyrillic_share, readable
+from jev_runtime.engines.text import FastEncoder
+
+
+@dataclass(frozen=True, slots=True)
+class _Plan:
+    tokenized: Tokenized
+    wordings: list[Wording]
+    exhausted: bool
+    unreadable: str | None
+
+
+class T5Engine(Engine):
+    def __init__(
+        self,
+        checkpoint: str,
+        reports: Reports,
+        *,
+        max_prompt_tokens: int,
+        max_unknown_share: float,
+        batch_tokens: int,
+        **model_settings: Any,
+    ) -> None:
+        model = T5Model(checkpoint, **model_settings)
+        tokenizer = AutoTokenizer.from_pretrained(model.folder)
+        self._max_tokens, self._max_unknown_share = max_prompt_tokens, max_unknown_share
+        self._encoder = FastEncoder(tokenizer)
+        self._prompter = T5Prompter(self._encoder, tokenizer.eos_token_id)
+        run = partial(model.label_logprobs, self._prompter.opening_id)
+        self._batcher = Batcher(run, batch_tokens, reports)
+
+    async def read(self, context: Context, asks: Sequence[Ask]) -> Round:
+        plans = await asyncio.to_thread(self._plan, context, asks)
+        usage, caller = Usage(), object()
+
+        async def read_once(tokenized: Tokenized, wording: Wording) -> Read:
+            async def compare(shown: Order) -> list[float]:
+                nonlocal usage
+                prompt = self._prompter.prompt(tokenized, replace(wording, order=shown))
+                usage += Usage(input_tokens=len(prompt.tokens), output_tokens=1)
+                return await self._batcher.submit(prompt, len(prompt.tokens), caller)
+
+            return to_read(await brackets.play(wording.order, compare), wording.order)
+
+        async def follow(plan: _Plan) -> ReadSet:
+            reads = await gather_or_cancel(read_once(plan.tokenized, w) for w in plan.wordings)
+            return ReadSet(tuple(reads), plan.exhausted, plan.unreadable)
+
+        read_sets = await gather_or_cancel(map(follow, plans))
+        return Round(tuple(read_sets), usage)
+
+    def close(self) -> None:
+        self._batcher.close()
+
+    def _plan(self, context: Context, asks: Sequence[Ask]) -> list[_Plan]:
+        all_tokenized = self._prompter.tokenize(context, [ask.question for ask in asks])
+        for ask, tokenized in zip(asks, all_tokenized, strict=True):
+            self._check_length(ask.question, tokenized)
+        shared_cause = self._unreadable("the state", readable(context.state)) or self._unreadable(
+            "the instructions", readable(context.instructions)
+        )
+        base = state_seed(context.state)
+
+        plans = []
+        for ask, tokenized in zip(asks, all_tokenized, strict=True):
+            question = ask.question
+            cause = shared_cause or self._unreadable_question(question, tokenized)
+            distinct = len(NOUL_WORDINGS) if question.kind == "noul" else order_count(question)
+            if cause:
+                distinct = 1
+            seed = question_seed(base, question)
+            wordings = [
+                NOUL_WORDINGS[draw]
+                if question.kind == "noul"
+                else Wording(option_order(question, seed, draw))
+                for draw in ask.draws
+                if draw < distinct
+            ]
+            plans.append(_Plan(tokenized, wordings, ask.draws.stop >= distinct, cause))
+        return plans
+
+    def _check_length(self, question: Question, tokenized: Tokenized) -> None:
+        """Checks the longest prompt that any draw could make, so that none fails midway."""
+        wordings: Sequence[Wording] = NOUL_WORDINGS
+        if question.kind != "noul":
+            longest = sorted(
+                range(len(tokenized.options)), key=lambda i: -len(tokenized.options[i])
+            )
+            widest = max(map(len, brackets.split(tuple(longest))))
+            wordings = [Wording(tuple(longest[:widest]))]
+        needed = max(len(self._prompter.prompt(tokenized, wording).tokens) for wording in wordings)
+        check_fit(needed, self._max_tokens, question)
+
+    def _unreadable_question(self, question: Question, tokenized: Tokenized) -> str | None:
+        parts = [("the question", readable(question.instructions))]
+        parts += (("an option", option_text(question, option)) for option in question.options)
+        for part, text in parts:
+            if cause := self._unreadable(part, text):
+                return cause
+        if len(set(map(tuple, tokenized.options))) < len(tokenized.options):
+            return "two options look the same to the model"
+        return None
+
+    def _unreadable(self, part: str, text: str) -> str | None:
+        share = max(self._encoder.unknown_share(text), cyrillic_share(text))
+        if share <= self._max_unknown_share:
+            return None
+        return f"the model cannot read {share:.0%} of {part}: its vocabulary lacks those characters"

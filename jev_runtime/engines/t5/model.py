@@ -1,0 +1,48 @@
+"""The CPU engine's model: one forward pass gives a batch of prompts' label logprobs."""
+
+import os
+
+import joblib
+import torch
+
+from jev_runtime.core.errors import BadSettings
+from jev_runtime.engines.download import model_folder
+from jev_runtime.engines.labels import log_sum
+from jev_runtime.engines.t5.network import T5Network
+from jev_runtime.engines.t5.prompt import Prompt
+
+# In bfloat16 torch keeps a kernel for each shape of batch, and hardly two batches are alike.
+KERNEL_CACHES, KERNELS_KEPT = ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"), "32"
+
+
+class T5Model:
+    def __init__(self, checkpoint: str, dtype: str, threads: int | None) -> None:
+        for cache in KERNEL_CACHES:
+            os.environ.setdefault(cache, KERNELS_KEPT)
+        self._threads = threads or joblib.cpu_count()  # which heeds a container's quota
+        self.folder = model_folder(checkpoint)
+        try:
+            self._network = T5Network(self.folder, choose_dtype(dtype))
+        except ValueError as error:
+            raise BadSettings(f"args.model: {error}") from None
+
+    @torch.inference_mode()
+    def label_logprobs(self, opening_id: int, prompts: list[Prompt]) -> list[list[float]]:
+        torch.set_num_threads(self._threads)  # Ray starts its workers with one
+        slots = self._network.logits(
+            [prompt.tokens for prompt in prompts],
+            [self._network.start_id, opening_id],
+            [prompt.slot for prompt in prompts],
+        ).log_softmax(-1)
+        return [
+            [log_sum(slot[list(ids)].tolist()) for ids in prompt.spellings]
+            for prompt, slot in zip(prompts, slots, strict=True)
+        ]
+
+
+def choose_dtype(setting: str) -> torch.dtype:
+    if setting == "auto":
+        # Where the processor has to emulate bfloat16, it is slower than float32.
+        native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+        return torch.bfloat16 if native else torch.float32
+    return torch.bfloat16 if setting == "bfloat16" else torch.float32

@@ -1,0 +1,1 @@
+"""`engine: vllm`: DiffusionGemma, or a chat model, on vLLM."""

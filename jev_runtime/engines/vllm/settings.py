@@ -1,0 +1,131 @@
+"""The `vllm` section of the config: our defaults, and the values that break the engine."""
+
+import importlib.util
+import math
+import os
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from jev_runtime.core.errors import BadSettings
+from jev_runtime.core.query import ALL_FEATURES, Abilities
+from jev_runtime.engines.contract import Engine, EngineSettings, Reports
+from jev_runtime.engines.download import model_folder
+
+DEFAULTS: Mapping[str, Any] = {
+    "enable_prefix_caching": True,
+    # Otherwise sliding-window layers drop the blocks that sibling questions would share.
+    "prefix_cache_retention_interval": None,
+    "max_num_seqs": 32,
+    "max_model_len": 8192,
+}
+
+_REFUSED = {
+    "model": "name the model in the `model` setting",
+    "skip_tokenizer_init": "prompts are built with the engine's tokenizer",
+}
+_REFUSED_FOR_CANVAS = {
+    "watermark_config": "vLLM cannot watermark a diffusion model",
+    **dict.fromkeys(
+        ("speculative_config", "spec_method", "spec_model", "spec_tokens"),
+        "speculative decoding kills a diffusion engine at its first read",
+    ),
+}
+_PARALLEL_SIZES = ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size")
+_SILENTLY_RESET_SEQS = 128
+
+
+class VllmSettings(EngineSettings):
+    default_model = "nvidia/diffusiongemma-26B-A4B-it-NVFP4"
+
+    autoregressive: bool = False
+    canvas_length: Annotated[int, Field(ge=16, le=256, multiple_of=16)] = 64
+    constrained: bool = False
+    engine_args: dict[str, Any] = {}
+
+    @property
+    def abilities(self) -> Abilities:
+        if self.autoregressive:
+            return Abilities("an autoregressive model", frozenset({"think"}))
+        return Abilities(features=ALL_FEATURES)
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {key: self.engine_args.get(key) for key in super().identity}
+
+    @property
+    def gpus(self) -> float:
+        return math.prod(int(self.engine_args.get(key, 1)) for key in _PARALLEL_SIZES)
+
+    def prepare(self, model: str) -> None:
+        if importlib.util.find_spec("vllm") is None:
+            raise BadSettings("args.engine: it needs vLLM: run it with `make serve-gpu`")
+        model_folder(model)
+
+    async def start(self, model: str, reports: Reports) -> Engine:
+        os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
+        from jev_runtime.engines.vllm.canvas_engine import CanvasEngine
+        from jev_runtime.engines.vllm.core import VllmCore
+        from jev_runtime.engines.vllm.next_token_engine import NextTokenEngine
+
+        core = VllmCore.start(model, self.arguments(), self.autoregressive, reports)
+        if self.autoregressive:
+            return NextTokenEngine(core)
+        return CanvasEngine(core, self.canvas_length, self.constrained)
+
+    def arguments(self) -> dict[str, Any]:
+        """For vLLM's `AsyncEngineArgs`."""
+        arguments = {**DEFAULTS, **self.engine_args}
+        if not self.autoregressive:
+            diffusion = self.engine_args.get("diffusion_config", {})
+            arguments["diffusion_config"] = {**diffusion, "canvas_length": self.canvas_length}
+        if self.gpus > 1:
+            # The replica already holds all its GPUs; vLLM must not ask Ray for more.
+            arguments.setdefault("distributed_executor_backend", "mp")
+        return arguments
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self._refuse(_REFUSED)
+        for key in (*_PARALLEL_SIZES, "max_num_seqs"):
+            value = self.engine_args.get(key, 1)
+            if type(value) is not int or value < 1:
+                raise ValueError(f"engine_args.{key} must be a whole number above 0")
+        if self.engine_args.get("logprobs_mode") not in (
+            None,
+            "raw_logprobs",
+            "processed_logprobs",
+        ):
+            raise ValueError(
+                "engine_args.logprobs_mode must give logprobs: logits have no label mass"
+            )
+        if not self.autoregressive:
+            self._check_for_canvas()
+        elif unused := sorted(self.model_fields_set & {"canvas_length", "constrained"}):
+            raise ValueError(f"{unused[0]} has no effect on an autoregressive model")
+        return self
+
+    def _check_for_canvas(self) -> None:
+        self._refuse(_REFUSED_FOR_CANVAS)
+        if self.constrained and self.engine_args.get("tensor_parallel_size", 1) > 1:
+            raise ValueError(
+                "constrained is refused with engine_args.tensor_parallel_size above 1: "
+                "constrained reads kill a tensor-parallel engine"
+            )
+        if self.engine_args.get("max_num_seqs", 1) >= _SILENTLY_RESET_SEQS:
+            raise ValueError(
+                f"engine_args.max_num_seqs must be under {_SILENTLY_RESET_SEQS}: "
+                "vLLM silently turns a larger value into 8 for this model"
+            )
+        diffusion = self.engine_args.get("diffusion_config", {})
+        if not isinstance(diffusion, dict) or "canvas_length" in diffusion:
+            raise ValueError(
+                "engine_args.diffusion_config must be a map without canvas_length: "
+                "set vllm.canvas_length"
+            )
+
+    def _refuse(self, reasons: Mapping[str, str]) -> None:
+        for key, reason in reasons.items():
+            if self.engine_args.get(key) not in (None, False):
+                raise ValueError(f"engine_args.{key} is refused: {reason}")

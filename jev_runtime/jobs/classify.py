@@ -1,0 +1,141 @@
+"""`jev-serve classify`: a file's rows, with their answers added."""
+
+import hashlib
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import aclosing
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from jev_runtime.client.connection import Document
+from jev_runtime.core.answers import likeliest
+from jev_runtime.core.errors import BadInput
+from jev_runtime.core.questions import Question
+from jev_runtime.data.outputs import SUFFIXES, json_text, write_table
+from jev_runtime.data.progress import Progress, open_progress
+from jev_runtime.jobs.job import Job, probabilities_of
+
+DIGITS = 4
+ALWAYS = ("", "_probability", "_verdict", "_error")
+# In the output's order. Those not in ALWAYS appear if any row has them.
+ENDINGS = (
+    "",
+    "_label",
+    "_score",
+    "_probability",
+    "_verdict",
+    "_accept",
+    "_model",
+    "_probabilities",
+    "_truncated",
+    "_warning",
+    "_error",
+)
+logger = logging.getLogger(__name__)
+
+
+async def classify(job: Job, output: Path, prefix: str, restart: bool) -> dict[str, Counter[str]]:
+    """Returns how many rows got each verdict or mark, by question."""
+    if output.suffix.lower() not in SUFFIXES:
+        raise BadInput(f"--output must end in one of {', '.join(SUFFIXES)}")
+    _check_clashes(job, prefix)
+    path = output.with_name(f"{output.name}.progress")
+    with open_progress(path, _run(job, await job.trial()), restart) as progress:
+        if done := progress.count:
+            logger.warning(f"Resuming after {done} rows.")
+        rows = islice(job.table.rows(), done, None)
+        async with aclosing(job.replies(rows, {}, total=job.table.count, initial=done)) as replies:
+            async for reply in replies:
+                progress.append(reply)
+        _write(job, progress, output, prefix)
+        return _count(job, progress)
+
+
+def _check_clashes(job: Job, prefix: str) -> None:
+    taken = {name.strip().casefold() for name in job.table.columns}
+    for name in (f"{prefix}{id_}{ending}" for id_ in job.questions for ending in ENDINGS):
+        if name.casefold() in taken:
+            raise BadInput(
+                f"there would be two columns {name!r}; use --prefix, or rename the question"
+            )
+        taken.add(name.casefold())
+
+
+def _run(job: Job, trial: Document) -> dict[str, Any]:
+    with job.path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return {
+        "input": [digest, job.table.columns, job.table.count],
+        "state": [job.state_columns, job.truncate],
+        "request": json_text(job.fields),
+        "model or read settings": trial["x_setup"],
+    }
+
+
+def _cells(id_: str, question: Question, reply: Document) -> dict[str, Any]:
+    """By ending."""
+    if "error" in reply:
+        return {"_verdict": "error", "_error": reply["error"]}
+    if (answer := reply["answers"].get(id_)) is None:
+        return {"_verdict": "skipped"}
+    probabilities, certainty = probabilities_of(answer), answer["x_certainty"]
+    top = likeliest(probabilities)
+    rounded = {
+        o.name: round(p, DIGITS) for o, p in zip(question.options, probabilities, strict=True)
+    }
+    cells = {
+        "": question.options[top].name,
+        "_probability": round(probabilities[top], DIGITS),
+        "_verdict": certainty["verdict"],
+        "_accept": certainty.get("accept"),
+        "_model": certainty.get("model"),
+        "_probabilities": None if question.kind == "noul" else json_text(rounded),
+        "_truncated": reply["truncated"] or None,
+        "_warning": "; ".join(reply["x_warnings"]) or None,
+    }
+    if question.kind == "score":
+        label = question.options[top].description.text
+        cells |= {"": top, "_label": label, "_score": round(answer["score"], DIGITS)}
+    return {ending: cell for ending, cell in cells.items() if cell is not None}
+
+
+def _write(job: Job, progress: Progress, output: Path, prefix: str) -> None:
+    def added(reply: Document) -> dict[tuple[str, str], Any]:
+        return {
+            (id_, ending): cell
+            for id_, question in job.questions.items()
+            for ending, cell in _cells(id_, question, reply).items()
+        }
+
+    used = {key for reply in progress.entries() for key in added(reply)}
+    names = {
+        (id_, ending): f"{prefix}{id_}{ending}"
+        for id_ in job.questions
+        for ending in ENDINGS
+        if ending in ALWAYS or (id_, ending) in used
+    }
+
+    def rows() -> Iterator[dict[str, Any]]:
+        for row, reply in zip(job.table.rows(), progress.entries(), strict=False):
+            cells = added(reply)
+            yield row.cells | {name: cells.get(key) for key, name in names.items()}
+
+    write_table(output, [*job.table.columns, *names.values()], rows, job.table.arrow_types)
+
+
+def _count(job: Job, progress: Progress) -> dict[str, Counter[str]]:
+    counts: dict[str, Counter[str]] = {id_: Counter() for id_ in job.questions}
+    firsts: dict[str, str] = {}
+    for reply in progress.entries():
+        for id_, question in job.questions.items():
+            cells = _cells(id_, question, reply)
+            counts[id_][cells["_verdict"]] += 1
+            marks = {"_accept": "accepted", "_model": "escalated", "_truncated": "truncated"}
+            counts[id_].update(word for ending, word in marks.items() if cells.get(ending))
+            for ending in cells.keys() & {"_error", "_warning"}:
+                firsts.setdefault(ending[1:], cells[ending])
+    for kind, text in firsts.items():
+        logger.warning(f"First {kind}: {text[:300]}")
+    return counts

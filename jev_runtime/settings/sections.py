@@ -1,0 +1,96 @@
+"""The sections of the settings, with each key's default and bounds."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from jev_runtime.core.questions import MAX_OPTIONS, Layout
+from jev_runtime.core.validation import (
+    Count,
+    Delay,
+    Nats,
+    ReadCount,
+    Samples,
+    Seconds,
+    Section,
+    Share,
+    Steps,
+    Think,
+)
+
+MAX_BODY_BYTES = 48 << 20  # what crosses a hop must fit in one of Serve's gRPC messages
+
+
+class ReadSettings(Section):
+    """Defaults for the request fields of the same names, then the rules for verdicts."""
+
+    instructions: str | None = None
+    samples: Samples = "auto"
+    auto_threshold: Nats | None = None
+    auto_max: ReadCount = 4
+    steps: Steps = 1
+    think: Think = 0
+    joint: bool = False
+    layout: Layout = "state_first"
+    degrade: bool = True
+    escalate: bool = True
+    calibrated: bool = True
+
+    threshold_share: Share = 0.4  # of ln(options); the gate while auto_threshold is unset
+    min_lead: Annotated[float, Field(gt=0, le=1)] = 0.3  # of the top option over the next
+    min_agreement: Annotated[float, Field(gt=0.5, le=1)] = 1.0
+    min_label_mass: Share = 0.5
+
+
+class LimitSettings(Section):
+    body_bytes: Annotated[int, Field(ge=1, le=MAX_BODY_BYTES)] = 24 << 20
+    decompressed_bytes: Annotated[int, Field(ge=1, le=MAX_BODY_BYTES)] = 24 << 20
+    body_seconds: Seconds = 30
+    deadline_seconds: Seconds = 120
+    nesting: Annotated[int, Field(ge=8, le=128)] = 64
+    questions: Count = 512
+    options: Annotated[int, Field(ge=1, le=MAX_OPTIONS)] = MAX_OPTIONS
+    reads: Count = 4096
+    text_characters: Count = 2_000_000  # far past any model's tokens; it bounds the tokenizing
+    images: Annotated[int, Field(ge=0)] = 16
+    image_bytes: Count = 16 << 20
+    image_pixels: Annotated[int, Field(ge=1, le=80_000_000)] = 64_000_000
+
+
+class Replicas(Section):
+    min_replicas: Count = 1
+    max_replicas: Count = 1
+    target_ongoing_requests: Count = 128
+    max_ongoing_requests: Count = 1024
+    upscale_delay_s: Delay = 10
+    downscale_delay_s: Delay = 300
+    look_back_period_s: Seconds = 10
+    num_cpus: Annotated[float, Field(ge=0)] = 0
+
+    @model_validator(mode="after")
+    def _check_range(self) -> Self:
+        if self.min_replicas > self.max_replicas:
+            raise ValueError("min_replicas is above max_replicas")
+        return self
+
+
+class EngineReplicas(Replicas):
+    min_replicas: Annotated[int, Field(ge=0)] = 1
+    target_ongoing_requests: Count = 32
+    max_ongoing_requests: Count = 64
+    max_queued_requests: Count = 64
+    shed_share: Annotated[float, Field(gt=0, le=1)] = 0.75  # of max_ongoing_requests
+    stall_seconds: Seconds = 60
+    num_gpus: Annotated[float, Field(ge=0)] | None = None
+
+
+class ReplicaSettings(Section):
+    ingress: Replicas = Replicas()
+    coordinator: Replicas = Replicas()
+    engine: EngineReplicas = EngineReplicas()
+
+
+class EscalationSettings(Section):
+    budget: Share = 1.0
+    reread_first: bool = True
+    timeout_seconds: Seconds = 60
