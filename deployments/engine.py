@@ -62,7 +62,7 @@ class Engine:
         try:
             await self.check_health()
         except Unavailable as error:
-            return self._failure(error)
+            return ReplicaFailed(str(error), self._id)
         return None
 
     async def check_health(self) -> None:
@@ -82,13 +82,8 @@ class Engine:
         except CannotRead as refusal:
             return refusal
         except Unavailable as error:
-            return self._failure(error)
+            return ReplicaFailed(str(error), self._id)
         self._metrics.latency.observe(
             time.monotonic() - started, self._labels | {"stage": "engine"}
         )
         return result
-
-    def _failure(self, error: Unavailable) -> ReplicaFailed:
-        failure = ReplicaFailed(str(error))
-        failure.replica = self._id
-        return failure

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from deployments.isolation import local_environment, scratch_folder
+from jev_runtime.core.errors import BadSettings
 
 
 def main() -> None:
@@ -18,12 +19,12 @@ def main() -> None:
     with scratch_folder() as scratch:
         os.environ.update(local_environment(Path(scratch)))
         # Only now, because Ray reads its environment as it is imported.
-        from deployments.local_run import CannotServe, run
+        from deployments.local_run import run
 
         try:
             run(config, Path(scratch))
-        except CannotServe as error:
-            sys.exit(f"jev-serve: {error}")
+        except BadSettings as error:
+            sys.exit(f"jev-serve: {config}: {error}")
         except KeyboardInterrupt:
             print("jev-serve has stopped.")
 

@@ -30,21 +30,14 @@ from jev_runtime.settings.application import Settings
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-class CannotServe(Exception):
-    """The message is one line that names the cause."""
-
-
 def run(path: Path, scratch: Path) -> None:
-    """Ends only by raising `CannotServe` or `KeyboardInterrupt`."""
-    try:
-        config = config_file.load(path)
-        Access(config.settings.api_keys_file)
-        watch_profiles(config.settings)
-        _check_port(config)
-        for pool in config.settings.all_pools.values():
-            pool.section.prepare(pool.checkpoint)
-    except BadSettings as error:
-        raise CannotServe(f"{path}: {error}") from None
+    """Ends only by raising `BadSettings` or `KeyboardInterrupt`."""
+    config = config_file.load(path)
+    Access(config.settings.api_keys_file)
+    watch_profiles(config.settings)
+    _check_port(config)
+    for pool in config.settings.all_pools.values():
+        pool.section.prepare(pool.checkpoint)
     local_path = scratch / path.name
     local_path.write_text(yaml.safe_dump(_for_this_machine(config)))
 
@@ -77,7 +70,7 @@ def _check_port(config: ConfigFile) -> None:
         socket.create_server((config.host, config.port), family=family).close()
     except (OSError, OverflowError) as error:
         cause = str(error).split(" (while")[0]
-        raise CannotServe(
+        raise BadSettings(
             f"http_options: cannot listen on {config.host}:{config.port}: {cause}"
         ) from None
 
@@ -107,7 +100,7 @@ def _check_resources(settings: Settings) -> None:
     }
     for resource, needed in needs.items():
         if needed > (found := ray.cluster_resources().get(resource, 0)):
-            raise CannotServe(
+            raise BadSettings(
                 f"args.replicas: they need {needed:g} {resource}, and this machine has {found:g}"
             )
 
@@ -119,7 +112,7 @@ def _watch(config: ConfigFile) -> None:
             if application.status == ApplicationStatus.DEPLOY_FAILED:
                 messages = [d.message for d in application.deployments.values() if d.message]
                 cause = _last_line("\n".join([application.message, *messages]))
-                raise CannotServe(f"the application failed to start: {cause}")
+                raise BadSettings(f"the application failed to start: {cause}")
             if application.status == ApplicationStatus.RUNNING and not announced:
                 _announce(config)
                 announced = True

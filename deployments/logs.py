@@ -6,7 +6,7 @@ import sys
 from typing import Any, TextIO
 
 _ROUTINE = re.compile(
-    r"\(ServeController pid=(?!.*(WARNING|ERROR))|ServeController.graceful_shutdown failed"
+    r"\(ServeController pid=(?!.*(WARNING|ERROR) )|ServeController.graceful_shutdown failed"
     r"|\s(INFO|SUCC) scripts.py"
 )
 

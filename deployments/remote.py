@@ -18,9 +18,9 @@ LOOK_EVERY_S = 1.0
 
 
 class ReplicaFailed(Unavailable):
-    """`replica` is its id, where it lived to say so."""
-
-    replica = ""
+    def __init__(self, message: str, replica: str = "") -> None:
+        super().__init__(message)
+        self.replica = replica  # its id, if it lived to say so
 
 
 async def as_value(work: Awaitable[T]) -> T | CannotRead | Unavailable:

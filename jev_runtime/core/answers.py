@@ -1,15 +1,17 @@
 """What a caller gets back, whichever wire format it goes out in."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 Verdict = Literal["confident", "confirmed", "disputed", "unconfirmed"]
 Reason = Literal["off", "shed", "failed", "no_variation", "unreadable"]
 
 
-class Certainty(Struct, frozen=True):
+class Certainty(Struct, frozen=True, omit_defaults=True):
     entropy: float
     label_mass: float | None
     reads: int
@@ -34,12 +36,7 @@ class Usage(Struct, frozen=True):
     thought_tokens: int = 0  # counted in output_tokens too
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(
-            self.input_tokens + other.input_tokens,
-            self.cached_tokens + other.cached_tokens,
-            self.output_tokens + other.output_tokens,
-            self.thought_tokens + other.thought_tokens,
-        )
+        return Usage(*map(operator.add, astuple(self), astuple(other)))
 
 
 class Decision(Struct, frozen=True):

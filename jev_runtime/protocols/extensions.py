@@ -1,7 +1,8 @@
 """Our additions to every wire format's response. Their names begin with `x_`."""
 
-from typing import Any, NotRequired
+from typing import Any, NotRequired, cast
 
+from msgspec import to_builtins
 from typing_extensions import TypedDict
 
 from jev_runtime.core.answers import Certainty, Decision, Reason, Verdict
@@ -32,21 +33,7 @@ class ExcessFields(TypedDict):
 
 
 def certainty_fields(certainty: Certainty) -> CertaintyFields:
-    fields: CertaintyFields = {
-        "entropy": certainty.entropy,
-        "label_mass": certainty.label_mass,
-        "reads": certainty.reads,
-        "agreement": certainty.agreement,
-        "stderr": certainty.stderr,
-        "verdict": certainty.verdict,
-    }
-    if certainty.reason is not None:
-        fields["reason"] = certainty.reason
-    if certainty.model is not None:
-        fields["model"] = certainty.model
-    if certainty.accept is not None:
-        fields["accept"] = certainty.accept
-    return fields
+    return cast(CertaintyFields, to_builtins(certainty))
 
 
 def decision_fields(decision: Decision) -> DecisionFields:

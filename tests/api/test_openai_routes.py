@@ -126,7 +126,7 @@ def test_a_schema_is_answered_in_the_prototypes_shape():
 @pytest.mark.parametrize(
     ("settings", "schema", "expected"),
     [
-        ({}, {}, ("questions_first", False)),
+        ({"engine": "cpu"}, {}, ("questions_first", False)),
         ({"engine": "vllm"}, {}, ("questions_first", True)),
         ({"engine": "vllm"}, {"joint": False, "layout": "state_first"}, ("state_first", False)),
         ({"engine": "vllm", "reads": {"joint": False}}, {}, ("questions_first", False)),

@@ -53,14 +53,8 @@ def backend(engine=None, coordinator=None, **replicas):
     return ServeBackend(settings, {"p": engine}, coordinator, Metrics(Mock()))
 
 
-def failure(replica):
-    error = ReplicaFailed("broken")
-    error.replica = replica
-    return error
-
-
 def test_a_failed_read_is_made_again_away_from_the_replicas_that_failed():
-    engine = Handle(failure("a"), failure("b"), ROUND)
+    engine = Handle(ReplicaFailed("", "a"), ReplicaFailed("", "b"), ROUND)
     assert asyncio.run(backend(engine).read(CONTEXT, ASKS)) == ROUND
     assert [route.failed for _, route in engine.calls] == [(), ("a",), ("a", "b")]
 

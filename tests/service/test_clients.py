@@ -109,8 +109,9 @@ def test_the_printed_curl_and_the_readmes_both_work(service):
         assert '"x_certainty"' in subprocess.check_output(command, shell=True, text=True)
 
 
-def test_the_documented_python_examples_run(service, capsys):
-    blocks = code_blocks("docs/api.md", "python")
+@pytest.mark.parametrize("page", ["docs/api.md", "docs/python.md"])
+def test_the_documented_python_examples_run(service, capsys, page):
+    blocks = code_blocks(page, "python")
     assert blocks
     for block in blocks:
         exec(block.replace("http://127.0.0.1:8000", service.url), {})
