@@ -23,3 +23,6 @@ applications:
     args:
       engine: cpu
       model: google/flan-t5-base
+      # For tasks, which learn from labels. JEV_STORE overrides the store.
+      encoder: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2
+      store: sqlite:///.jev/store.db

@@ -32,6 +32,9 @@ applications:
           max_num_seqs: 32
           # Maps the weights that `vllm preload` holds, or else loads them from disk.
           load_format: ipc_cache
+      # For tasks, which learn from labels. JEV_STORE overrides the store.
+      encoder: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2
+      store: sqlite:///.jev/store.db
       replicas:
         engine:
           num_gpus: 1
@@ -40,7 +43,12 @@ applications:
           target_ongoing_requests: 24
           upscale_delay_s: 15
           downscale_delay_s: 900
-        # These two start in seconds. Asking for a core keeps them off the GPU workers.
+        # These start in seconds. Asking for a core keeps them off the GPU workers.
+        encoder:
+          num_cpus: 1
+          max_replicas: 4
+        learner:
+          num_cpus: 1
         coordinator:
           num_cpus: 1
           max_replicas: 4

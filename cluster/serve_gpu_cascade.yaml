@@ -17,6 +17,9 @@ applications:
     runtime_env:
       env_vars: *serve_mode
     args:
+      # For tasks, which learn from labels. JEV_STORE overrides the store.
+      encoder: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2
+      store: sqlite:///.jev/store.db
       pools:
         - name: diffusiongemma
           engine: vllm

@@ -6,15 +6,17 @@ from typing import Any
 from ray import serve
 
 from deployments.coordinator import Coordinator
+from deployments.encoder import Encoder
 from deployments.engine import Engine, Starter
 from deployments.ingress import Ingress
+from deployments.learner import Learner
 from deployments.ray_internals import prefix_routing
 from jev_runtime.settings.application import Pool, Settings
 from jev_runtime.settings.sections import Replicas
 
 # Serve answers in plain text past its own limit, so the ingress's JSON 429 must come first.
 INGRESS_HEADROOM = 4
-# gRPC's threads would each fragment a heap of their own. Engines keep the default.
+# gRPC's threads would each fragment a heap of their own. Models keep the default.
 ONE_HEAP = {"MALLOC_ARENA_MAX": "1"}
 
 
@@ -25,7 +27,7 @@ def build(args: dict[str, Any]) -> serve.Application:
 def assemble(settings: Settings, start: Starter) -> serve.Application:
     def deployment(kind: Any, replicas: Replicas, gpus: float = 0, **options: Any) -> Any:
         actor: dict[str, Any] = {"num_cpus": replicas.num_cpus, "num_gpus": gpus}
-        if kind is not Engine:
+        if kind not in (Engine, Encoder):
             actor["runtime_env"] = {"env_vars": ONE_HEAP}
         defaults: dict[str, Any] = {
             "autoscaling_config": _autoscaling(replicas),
@@ -52,13 +54,24 @@ def assemble(settings: Settings, start: Starter) -> serve.Application:
         for name, pool in settings.all_pools.items()
     }
     replicas = settings.replicas
-    coordinator = deployment(Coordinator, replicas.coordinator).bind(settings, engines)
+    handles = {
+        "engines": engines,
+        "coordinator": deployment(Coordinator, replicas.coordinator).bind(settings, engines),
+    }
+    if settings.encoder:
+        encoder = deployment(Encoder, replicas.encoder, replicas.encoder.num_gpus)
+        handles["encoder"] = encoder.bind(settings.encoder)
+    learners = []
+    if settings.store_url:
+        count, cpus = replicas.learner.count, replicas.learner.num_cpus
+        fixed = Replicas(min_replicas=count, max_replicas=count, num_cpus=cpus)
+        learners.append(deployment(Learner, fixed).bind(settings, handles))
     ingress: serve.Application = deployment(
         Ingress,
         replicas.ingress,
         max_ongoing_requests=replicas.ingress.max_ongoing_requests * INGRESS_HEADROOM,
         user_config={"reads": {}},  # so that removing one from the config file undoes it
-    ).bind(settings, engines, coordinator)
+    ).bind(settings, handles, *learners)
     return ingress
 
 

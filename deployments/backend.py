@@ -4,19 +4,20 @@ import asyncio
 import time
 from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, NotRequired, TypedDict, TypeVar
 
 from ray.serve.handle import DeploymentHandle
 
 from deployments.metrics_export import export_metrics
-from deployments.pools import Pools
-from deployments.remote import Remote
+from deployments.pools import Pools, call_with_retries
+from deployments.remote import ANYWHERE, Remote
 from jev_runtime.api.metrics import Metrics
 from jev_runtime.core.coordination import AnswerSet, FirstReads
 from jev_runtime.core.errors import Overloaded
-from jev_runtime.core.questions import Context, Question
+from jev_runtime.core.questions import Content, Context, Question
 from jev_runtime.core.reads import Ask, RawAsk, RawRead, Round, Thought
 from jev_runtime.core.resampling import Policy
+from jev_runtime.core.vectors import Vectors
 from jev_runtime.settings.application import Settings
 
 T = TypeVar("T")
@@ -24,18 +25,28 @@ T = TypeVar("T")
 PING_SECONDS = 0.8  # within the one second that Kubernetes gives a probe
 
 
+class Handles(TypedDict):
+    engines: Mapping[str, DeploymentHandle[Any]]
+    coordinator: DeploymentHandle[Any]
+    encoder: NotRequired[DeploymentHandle[Any]]
+
+
 class ServeBackend:
-    def __init__(
-        self,
-        settings: Settings,
-        engines: Mapping[str, DeploymentHandle[Any]],
-        coordinator: DeploymentHandle[Any],
-        metrics: Metrics,
-    ) -> None:
+    def __init__(self, settings: Settings, handles: Handles, metrics: Metrics) -> None:
         self._settings, self._metrics = settings, metrics
-        self._pools = Pools(settings, engines, metrics)
+        self._pools = Pools(settings, handles["engines"], metrics)
         each = settings.replicas.coordinator.max_ongoing_requests
-        self._coordinator = Remote(coordinator, "the coordinator", each, queued=each)
+        self._coordinator = Remote(handles["coordinator"], "the coordinator", each, queued=each)
+        each, encoder = settings.replicas.encoder.max_ongoing_requests, handles.get("encoder")
+        self._encoder = Remote(encoder, "the encoder", each, queued=each) if encoder else None
+
+    async def encode(self, texts: Sequence[Content]) -> Vectors:
+        assert self._encoder, "only tasks encode, and they need an encoder"
+        encoding = call_with_retries(
+            self._encoder, "encoder", self._metrics, "encode", ANYWHERE, texts
+        )
+        vectors: Vectors = await self._timed("encode", "encoder", encoding)
+        return vectors
 
     async def read(self, context: Context, asks: Sequence[Ask]) -> Round:
         return await self._timed("first_read", context.pool, self._pools.read(context, asks))
@@ -75,6 +86,8 @@ class ServeBackend:
 
     def record_gauges(self) -> None:
         seen = [("coordinator", "all", self._coordinator, self._settings.replicas.coordinator)]
+        if self._encoder:
+            seen.append(("encoder", "encoder", self._encoder, self._settings.replicas.encoder))
         for name, pool in self._settings.all_pools.items():
             remote = self._pools.remotes[name]
             seen.append(("engine", name, remote, pool.replicas))

@@ -1,7 +1,6 @@
 """The ingress deployment: the HTTP application, wired to the engines and the coordinator."""
 
 import logging
-from collections.abc import Mapping
 from typing import Any
 
 from fastapi import FastAPI
@@ -9,8 +8,9 @@ from ray import serve
 from ray.serve import metrics as serve_metrics
 from ray.serve.handle import DeploymentHandle
 
-from deployments.backend import ServeBackend
+from deployments.backend import Handles, ServeBackend
 from deployments.logs import log_to_console
+from deployments.storage import open_store
 from jev_runtime.api.app import build_api
 from jev_runtime.api.metrics import Metrics
 from jev_runtime.core.errors import BadSettings
@@ -22,17 +22,15 @@ logger = logging.getLogger(__name__)
 
 @serve.ingress()
 class Ingress:
-    def __init__(
-        self,
-        settings: Settings,
-        engines: Mapping[str, DeploymentHandle[Any]],
-        coordinator: DeploymentHandle[Any],
-    ) -> None:
+    def __init__(self, settings: Settings, handles: Handles, *_: DeploymentHandle[Any]) -> None:
+        """Serve starts only what the ingress is given, so it is also given the learner."""
         log_to_console()
-        metrics = Metrics(serve_metrics)
+        self._metrics = metrics = Metrics(serve_metrics)
         self._settings = settings
-        self._backend = ServeBackend(settings, engines, coordinator, metrics)
+        self._backend = ServeBackend(settings, handles, metrics)
         self._decider = Decider(settings, self._backend)
+        if self._decider.tasks:
+            open_store(self._decider.tasks.store)
         self._api = build_api(self._decider, self._backend, metrics)
         self._serving = False
 
@@ -52,3 +50,5 @@ class Ingress:
         """Serve calls this after the start and every few seconds, which suits the gauges."""
         self._serving = True
         self._backend.record_gauges()
+        if self._decider.tasks:
+            self._metrics.tasks_loaded.set(len(self._decider.tasks.cache))

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from deployments.isolation import local_environment, scratch_folder
-from jev_runtime.core.errors import BadSettings
+from jev_runtime.core.errors import JevError
 
 
 def main() -> None:
@@ -23,7 +23,7 @@ def main() -> None:
 
         try:
             run(config, Path(scratch))
-        except BadSettings as error:
+        except JevError as error:
             sys.exit(f"jev-serve: {config}: {error}")
         except KeyboardInterrupt:
             print("jev-serve has stopped.")

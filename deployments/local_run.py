@@ -9,6 +9,7 @@ import signal
 import socket
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -24,20 +25,20 @@ from deployments.logs import hide_ray_notices
 from jev_runtime.api.access import KEYS_VARIABLE, Access
 from jev_runtime.api.examples import SYSTEM_ONE
 from jev_runtime.core.errors import BadSettings
-from jev_runtime.decider.decider import watch_profiles
+from jev_runtime.decider.pools import watch_profiles
 from jev_runtime.settings.application import Settings
+from jev_runtime.store.database import Database
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def run(path: Path, scratch: Path) -> None:
-    """Ends only by raising `BadSettings` or `KeyboardInterrupt`."""
+    """Ends only by raising a `JevError` or `KeyboardInterrupt`."""
     config = config_file.load(path)
     Access(config.settings.api_keys_file)
     watch_profiles(config.settings)
     _check_port(config)
-    for pool in config.settings.all_pools.values():
-        pool.section.prepare(pool.checkpoint)
+    _prepare(config.settings)
     local_path = scratch / path.name
     local_path.write_text(yaml.safe_dump(_for_this_machine(config)))
 
@@ -55,6 +56,16 @@ def run(path: Path, scratch: Path) -> None:
         if ray.is_initialized():
             serve.shutdown()
             ray.shutdown()
+
+
+def _prepare(settings: Settings) -> None:
+    if url := settings.store_url:
+        with closing(Database(url)) as database:
+            database.open()
+    for pool in settings.all_pools.values():
+        pool.section.prepare(pool.checkpoint)
+    if settings.encoder:
+        settings.encoder.prepare()
 
 
 def _handle_stop_signals(handler: Any) -> None:
@@ -89,14 +100,18 @@ def _for_this_machine(config: ConfigFile) -> dict[str, Any]:
 def _check_resources(settings: Settings) -> None:
     """Ray would wait for ever for a GPU or a core that the machine lacks."""
     pools = settings.all_pools.values()
-    groups = (
-        settings.replicas.ingress,
-        settings.replicas.coordinator,
-        *(p.replicas for p in pools),
-    )
+    replicas = settings.replicas
+    groups = [
+        (replicas.ingress, 0.0),
+        (replicas.coordinator, 0),
+        *((p.replicas, p.gpus) for p in pools),
+    ]
+    if settings.encoder:
+        groups.append((replicas.encoder, replicas.encoder.num_gpus))
+    learners = replicas.learner.count * replicas.learner.num_cpus if settings.store_url else 0
     needs = {
-        "GPU": sum(pool.gpus * pool.replicas.min_replicas for pool in pools),
-        "CPU": sum(group.num_cpus * group.min_replicas for group in groups),
+        "GPU": sum(gpus * group.min_replicas for group, gpus in groups),
+        "CPU": sum(group.num_cpus * group.min_replicas for group, _ in groups) + learners,
     }
     for resource, needed in needs.items():
         if needed > (found := ray.cluster_resources().get(resource, 0)):

@@ -58,15 +58,22 @@ class Pools:
         await self._call(pool, "ping", Route())
 
     async def _call(self, pool: str, method: str, route: Route, *arguments: Any) -> Any:
-        """A read changes nothing, so it is safe to make again."""
-        remote = self.remotes[pool]
-        for _ in range(ATTEMPTS - 1):
-            try:
-                return await remote.call(method, *arguments, route=route)
-            except ReplicaFailed as error:
-                route = replace(route, failed=(*route.failed, error.replica))
-                self._metrics.retries.inc(1, {"pool": pool})
-        return await remote.call(method, *arguments, route=route)
+        return await call_with_retries(
+            self.remotes[pool], pool, self._metrics, method, route, *arguments
+        )
+
+
+async def call_with_retries(
+    remote: Remote, pool: str, metrics: Metrics, method: str, route: Route, *arguments: Any
+) -> Any:
+    """Asking a model changes nothing, so it is safe to do again."""
+    for _ in range(ATTEMPTS - 1):
+        try:
+            return await remote.call(method, *arguments, route=route)
+        except ReplicaFailed as error:
+            route = replace(route, failed=(*route.failed, error.replica))
+            metrics.retries.inc(1, {"pool": pool})
+    return await remote.call(method, *arguments, route=route)
 
 
 def _route(context: Context, questions: Sequence[Question]) -> Route:

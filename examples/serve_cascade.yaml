@@ -33,3 +33,6 @@ applications:
         - name: base
           engine: cpu
           model: google/flan-t5-base
+      # For tasks, which learn from labels. JEV_STORE overrides the store.
+      encoder: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2
+      store: sqlite:///.jev/store.db

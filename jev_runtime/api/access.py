@@ -1,6 +1,5 @@
 """Optional API keys. Each one is a tenant with a prefix cache of its own."""
 
-import hashlib
 import hmac
 import os
 from collections.abc import Iterable
@@ -11,6 +10,7 @@ from starlette.routing import Match, Router
 from starlette.types import Receive, Scope, Send
 
 from jev_runtime.core.errors import BadSettings, RequestError
+from jev_runtime.decider.decider import tenant_of
 from jev_runtime.settings.watched import Watched
 
 KEYS_VARIABLE = "JEV_API_KEYS"
@@ -53,7 +53,7 @@ class Access:
         if scheme.lower() != "bearer":
             raise RequestError(401, "authentication_error", "send an API key as a Bearer token")
         # Digests have one length, and all are compared, so the time taken tells nothing.
-        offered = hashlib.sha256(key.strip().encode("latin-1")).digest()
+        offered = tenant_of(key.strip().encode("latin-1"))
         known = self._listed + (self._file.value if self._file else [])
         if not sum(hmac.compare_digest(offered, digest) for digest in known):
             raise RequestError(401, "authentication_error", "the API key is not valid")
@@ -66,4 +66,4 @@ def _read_keys(data: bytes) -> list[bytes]:
 
 
 def _digests(keys: Iterable[str]) -> list[bytes]:
-    return [hashlib.sha256(key.strip().encode()).digest() for key in keys if key.strip()]
+    return [tenant_of(key.strip().encode()) for key in keys if key.strip()]

@@ -7,7 +7,7 @@ from fastapi import FastAPI
 from jev_runtime.api.access import Access
 from jev_runtime.api.metrics import Metrics
 from jev_runtime.api.request_log import ERRORS, RequestLog, error_response
-from jev_runtime.api.routes import jev, openai, status
+from jev_runtime.api.routes import jev, openai, status, tasks
 from jev_runtime.api.routing import Route
 from jev_runtime.decider.decider import Decider
 
@@ -16,7 +16,7 @@ def build_api(decider: Decider, probes: status.Probes, metrics: Metrics) -> Fast
     app = FastAPI(title="jev-serve", version=version("jev-serve"), redoc_url=None)
     app.state.decider, app.state.probes, app.state.metrics = decider, probes, metrics
     app.router.route_class = Route
-    for family in (jev, openai, status):
+    for family in (jev, openai, status, tasks):
         app.include_router(family.router)
     Access(decider.settings.api_keys_file).guard(app.router)
     app.add_middleware(RequestLog, metrics, decider.settings.replicas.ingress.max_ongoing_requests)

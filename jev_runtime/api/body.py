@@ -39,7 +39,7 @@ async def read_body(request: Request, limits: LimitSettings, multipart: bool) ->
     if encoding != "identity" and encoding not in _DECOMPRESSORS:
         message = f"the body may be compressed with gzip or zstd, not {clip(encoding)!r}"
         raise RequestError(415, "invalid_request_error", message)
-    data = await _receive(request, limits)
+    data = await receive(request, limits.body_bytes, limits.body_seconds)
     if encoding != "identity":
         data = await asyncio.to_thread(_decompress, data, encoding, limits.decompressed_bytes)
 
@@ -59,19 +59,17 @@ async def read_body(request: Request, limits: LimitSettings, multipart: bool) ->
     return Body(parse_json(files.pop("request"), limits.nesting), files)
 
 
-async def _receive(request: Request, limits: LimitSettings) -> bytes:
+async def receive(request: Request, limit: int, seconds: float) -> bytes:
     def check(size: int) -> None:
-        if size > limits.body_bytes:
-            message = f"the body is over the limit of {limits.body_bytes} bytes"
-            raise RequestError(
-                413, "request_too_large", message, Excess(size, limits.body_bytes, "bytes")
-            )
+        if size > limit:
+            message = f"the body is over the limit of {limit} bytes"
+            raise RequestError(413, "request_too_large", message, Excess(size, limit, "bytes"))
 
     if (declared := request.headers.get("content-length", "")).isdecimal():
         check(int(declared))
     chunks, size = [], 0
     try:
-        async with asyncio.timeout(limits.body_seconds):
+        async with asyncio.timeout(seconds):
             async for chunk in request.stream():
                 chunks.append(chunk)
                 check(size := size + len(chunk))
@@ -79,7 +77,7 @@ async def _receive(request: Request, limits: LimitSettings) -> bytes:
     except ClientDisconnect:
         raise RequestError(400, "invalid_request_error", "the body was cut short") from None
     except TimeoutError:
-        message = f"the body took over {limits.body_seconds:g} seconds to arrive"
+        message = f"the body took over {seconds:g} seconds to arrive"
         raise RequestError(408, "timeout_error", message) from None
     finally:
         chunks.clear()  # an error's traceback would keep them until the collector next runs

@@ -7,6 +7,7 @@ from jev_runtime.core.answers import Decision
 
 _SECONDS = [0.005, 0.01, 0.025, 0.05, 0.1, 0.15, 0.25, 0.4, 0.6, 1, 1.5, 2.5, 5, 10, 20, 40, 80]
 _SHARES = [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 1]
+_LONG = [1, 5, 15, 60, 300, 900, 3600]
 _SIZES = [1, 2, 4, 8, 16, 32, 64]
 
 
@@ -40,11 +41,22 @@ class Metrics:
         self.queue_depth = gauge("queue_depth", "Calls waiting or running.", "pool", "place")
         self.replicas = gauge("replicas", "Replicas that take calls.", "role", "pool")
         self.replica_limit = gauge("replica_limit", "The autoscaler's ceiling.", "role", "pool")
+        self.task_answers = counter("task_answers", "Answers with a task.", "source", "outcome")
+        self.learning = histogram("learning_seconds", "Runs of learning.", _LONG, "outcome")
+        self.tasks_loaded = gauge("tasks_loaded", "Versions that an ingress holds in memory.")
+        self.store_up = gauge("store_up", "1 if the last call to the store succeeded.")
 
-    def record_decision(self, pool: str, decision: Decision, seconds: float) -> None:
-        self.latency.observe(seconds, {"stage": "total", "pool": pool})
+    def record_decision(
+        self, pool: str, decision: Decision, seconds: float, task: bool = False
+    ) -> None:
+        self.latency.observe(seconds, {"stage": "task" if task else "total", "pool": pool})
         for answer in decision.answers.values():
             certainty = answer.certainty
+            if task:
+                outcome = "accepted" if certainty.accept else certainty.reason or certainty.verdict
+                self.task_answers.inc(1, {"source": certainty.source or "pool", "outcome": outcome})
+            if certainty.source:  # the rest describe a pool's reads
+                continue
             by = {"pool": certainty.model or pool}
             labels = {
                 "pool": pool,

@@ -50,7 +50,7 @@ class RequestLog:
             await send(message)
 
         app = self._app
-        if scope["method"] == "POST" and self._ongoing >= self._max_ongoing:
+        if scope["method"] in ("POST", "PUT") and self._ongoing >= self._max_ongoing:
             app = await error_response(Request(scope), Overloaded("the ingress is full"))
         self._ongoing += 1
         try:

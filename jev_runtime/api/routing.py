@@ -15,11 +15,14 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from jev_runtime.api.body import Body, read_body
+from jev_runtime.api.sites import refuse_other_sites
 from jev_runtime.core.answers import Decision
+from jev_runtime.core.errors import RequestError
 from jev_runtime.core.validation import invalid_request, validate
 from jev_runtime.decider.decider import Decider
-from jev_runtime.protocols.fields import Parsed
-from jev_runtime.settings.application import Pool
+from jev_runtime.decider.target import Target
+from jev_runtime.protocols.fields import Parsed, names_task
+from jev_runtime.tasks.service import Tasks
 
 
 class Call(Request):
@@ -37,11 +40,26 @@ class Call(Request):
         """Adds to the request's log line, which must hold no caller's text."""
         self.scope["state"].update(fields)
 
-    async def decide(self, parsed: Parsed, pool: Pool) -> Decision:
-        name, started = pool.served_name, time.monotonic()
-        self.log(model=name)
-        decision = await self.decider.run(parsed, pool, self.tenant)
-        self.app.state.metrics.record_decision(name, decision, time.monotonic() - started)
+    def tasks(self) -> Tasks:
+        """Raises unless this caller may use them."""
+        if (tasks := self.decider.tasks) is None:
+            message = "this service has no tasks: its config needs an `encoder` and a `store`"
+            raise RequestError(404, "not_found_error", message)
+        if not self.tenant:
+            refuse_other_sites(self.headers, self.decider.settings.allowed_hosts)
+        return tasks
+
+    async def target(self, model: str | None) -> Target:
+        if names_task(model) and self.decider.tasks:
+            self.tasks()
+        return await self.decider.target(model, self.tenant)
+
+    async def decide(self, parsed: Parsed, target: Target) -> Decision:
+        self.log(model=target.name)
+        started = time.monotonic()
+        decision = await self.decider.run(parsed, target, self.tenant)
+        seconds, pool = time.monotonic() - started, target.pool.served_name
+        self.app.state.metrics.record_decision(pool, decision, seconds, bool(target.task))
         verdicts = Counter(answer.certainty.verdict for answer in decision.answers.values())
         self.log(verdicts=verdicts, input_tokens=decision.usage.input_tokens)
         return decision
@@ -60,7 +78,7 @@ class Route(APIRoute):
 
         async def handle(request: Request) -> Response:
             call = Call(request.scope, request.receive)
-            if self.body_field:
+            if self.body_field and (self.body_field.field_info.is_required() or _has_body(call)):
                 call.received = await read_body(call, call.decider.settings.limits, multipart)
                 if direct:
                     return Reply(await self.endpoint(validate(model, call.received.document), call))
@@ -72,6 +90,10 @@ class Route(APIRoute):
                 raise invalid_request(e | {"loc": e["loc"][1:]} for e in error.errors()) from None
 
         return handle
+
+
+def _has_body(call: Call) -> bool:
+    return call.headers.get("content-length", "0") != "0" or "transfer-encoding" in call.headers
 
 
 class Reply(JSONResponse):

@@ -1,13 +1,13 @@
 """`Client`: a running service, called as a `Decider` is."""
 
 import asyncio
-import json
 import os
 import weakref
 from typing import Any
 
 from jev_runtime import background
 from jev_runtime.client.connection import Connection, Document
+from jev_runtime.protocols.jev import request_body
 
 
 class Client:
@@ -16,13 +16,13 @@ class Client:
         # At the latest when this object is collected, or the program ends.
         self.close = weakref.finalize(self, lambda: background.start(connection.close()))
 
-    def decide(self, state: Any, questions: Any, **fields: Any) -> Document:
-        """Takes the fields of `POST /v1/systemone`, and returns its reply."""
-        return background.run(self._post(state=state, questions=questions, **fields))
+    def decide(self, state: Any, questions: Any = None, **fields: Any) -> Document:
+        """Takes `task`, or any field of `POST /v1/systemone`, and returns that route's reply."""
+        return background.run(self._post(request_body(state, questions, **fields)))
 
-    async def adecide(self, state: Any, questions: Any, **fields: Any) -> Document:
-        work = self._post(state=state, questions=questions, **fields)
+    async def adecide(self, state: Any, questions: Any = None, **fields: Any) -> Document:
+        work = self._post(request_body(state, questions, **fields))
         return await asyncio.wrap_future(background.start(work))
 
-    async def _post(self, **body: Any) -> Document:
-        return await self._connection.request("POST", "/v1/systemone", json.dumps(body).encode())
+    async def _post(self, body: bytes) -> Document:
+        return await self._connection.request("POST", "/v1/systemone", body)

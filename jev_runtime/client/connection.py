@@ -3,7 +3,7 @@
 import asyncio
 import json
 import random
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
@@ -27,7 +27,7 @@ from jev_runtime.core.errors import (
 )
 
 Document = dict[str, Any]
-Sender = Callable[..., Awaitable[Document]]
+Sender = Callable[..., Coroutine[Any, Any, Document]]
 
 PATIENCE_S = 300  # for a service that has gone away
 ATTEMPTS = 5  # for a request that fails while the service is ready
@@ -113,6 +113,8 @@ class Connection:
         except (aiohttp.ClientError, TimeoutError) as error:
             message = f"{self.url}: cannot reach the service ({error}). Is it running?"
             raise Unreachable(message) from None
+        if response.content_type == "application/octet-stream":
+            return response.status, {"file": text}, 1.0
         reply, retry_after = {}, 1.0
         with suppress(ValueError, TypeError):
             reply = dict(json.loads(text))

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 Verdict = Literal["confident", "confirmed", "disputed", "unconfirmed"]
-Reason = Literal["off", "shed", "failed", "no_variation", "unreadable"]
+Reason = Literal["off", "shed", "failed", "no_variation", "unreadable", "unsure", "unfamiliar"]
 
 
 class Certainty(Struct, frozen=True, omit_defaults=True):
@@ -20,7 +20,8 @@ class Certainty(Struct, frozen=True, omit_defaults=True):
     verdict: Verdict
     reason: Reason | None = None
     model: str | None = None  # the stronger pool that gave the answer, if it was escalated
-    accept: bool | None = None  # set by a calibration profile
+    accept: bool | None = None  # set by a profile, or a task with `max_error`
+    source: Literal["learned"] | None = None
 
 
 class Answer(Struct, frozen=True):
@@ -46,6 +47,7 @@ class Decision(Struct, frozen=True):
     skipped: tuple[str, ...] = ()
     thought: str | None = None
     setup: dict[str, Any] | None = None  # what a profile is tied to; given with raw answers
+    lost_escalation: bool = False
 
 
 def likeliest(probabilities: Sequence[float]) -> int:

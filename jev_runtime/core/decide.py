@@ -18,9 +18,10 @@ from jev_runtime.core.dependencies import ready_to_ask, stages
 from jev_runtime.core.errors import CannotRead, Overloaded, Unavailable
 from jev_runtime.core.escalation import Escalation
 from jev_runtime.core.query import Query
-from jev_runtime.core.questions import Context, Question
+from jev_runtime.core.questions import Content, Context, Question
 from jev_runtime.core.reads import Ask, RawAsk, RawRead, Round, Thought
 from jev_runtime.core.resampling import Policy, conclude
+from jev_runtime.core.vectors import Vectors
 
 # Re-reads and escalation get this share of the time left, so that a reply still goes out.
 OPTIONAL_SHARE = 0.9
@@ -29,7 +30,7 @@ Answers = dict[Question, Answer]
 
 
 class Backend(Protocol):
-    """The engines and the coordinator. Every method may raise `CannotRead` or `Unavailable`."""
+    """The models and the coordinator. Every method may raise `CannotRead` or `Unavailable`."""
 
     async def read(self, context: Context, asks: Sequence[Ask]) -> Round: ...
 
@@ -38,6 +39,8 @@ class Backend(Protocol):
     ) -> Thought: ...
 
     async def read_raw(self, ask: RawAsk) -> RawRead: ...
+
+    async def encode(self, texts: Sequence[Content]) -> Vectors: ...
 
     async def confirm(self, first: FirstReads) -> AnswerSet: ...
 
@@ -56,7 +59,9 @@ async def decide(
         if query.think:
             await run.think()
         for stage in stages(query.questions, query.links):
-            if asked := ready_to_ask(stage, query.questions, query.links, answers):
+            asked = ready_to_ask(stage, query.questions, query.links, answers)
+            answers |= {id_: query.known[id_] for id_ in asked if id_ in query.known}
+            if asked := {id_: question for id_, question in asked.items() if id_ not in answers}:
                 found = await run.read(asked.values())
                 for second_look in run.second_looks():
                     found |= await second_look(found)
@@ -102,7 +107,8 @@ class _Run:
         ordered = {id_: answers[id_] for id_ in self._query.questions if id_ in answers}
         skipped = tuple(id_ for id_ in self._query.questions if id_ not in answers)
         warnings = (*_warnings(ordered), *dict.fromkeys(self._warnings))
-        return Decision(ordered, self._usage, warnings, skipped, self._context.thought)
+        thought, lost = self._context.thought, bool(self._warnings)
+        return Decision(ordered, self._usage, warnings, skipped, thought, lost_escalation=lost)
 
     async def _reread(self, answers: Answers) -> Answers:
         due = {

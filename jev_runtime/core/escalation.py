@@ -16,20 +16,22 @@ class Budget:
     """Caps the share of answers that escalate, and spends it on the most doubtful."""
 
     def __init__(self, share: float) -> None:
-        self._share = share
+        self.share = share
         self._credit = 0.0 if share == 0 else 1.0
         self._recent: deque[float] = deque(maxlen=WINDOW)
 
     def choose(self, answers: Sequence[Answer]) -> list[int]:
         doubts = list(map(_doubt, answers))
+        if self.share == 1:
+            return [index for index, doubt in enumerate(doubts) if doubt]
         self._recent.extend(doubts)
-        self._credit = min(self._credit, BURST) + self._share * len(answers)
+        self._credit = min(self._credit, BURST) + self.share * len(answers)
         chosen = []
         for index in sorted(range(len(answers)), key=lambda i: -doubts[i]):
             if not doubts[index] or self._credit < 1:
                 break
             more_doubtful = sum(other > doubts[index] for other in self._recent)
-            if more_doubtful < self._share * len(self._recent):
+            if more_doubtful < self.share * len(self._recent):
                 chosen.append(index)
                 self._credit -= 1
         return chosen

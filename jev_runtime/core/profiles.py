@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Annotated, Any, Literal, Protocol
 
 from msgspec.structs import replace
@@ -53,7 +53,7 @@ class Profile(BaseModel):
 def question_digest(question: Question) -> str:
     """Part of the stored format."""
     options = [[option.name, option.description.text] for option in question.options]
-    return _digest([question.kind, question.instructions.text, options])
+    return digest_of([question.kind, question.instructions.text, options])
 
 
 def setup_of(query: Query, pool: Identified) -> Setup:
@@ -70,12 +70,12 @@ def setup_of(query: Query, pool: Identified) -> Setup:
     return {
         "method": READ_METHOD,
         **pool.identity,
-        "instructions": _digest(context.instructions.text),
+        "instructions": digest_of(context.instructions.text),
         "layout": context.layout,
         "joint": context.joint,
         "steps": context.steps,
         "think": query.think,
-        "other_questions": _digest(others) if depends_on_others else None,
+        "other_questions": digest_of(others) if depends_on_others else None,
         "samples": policy.samples,
         "auto_threshold": policy.auto_threshold,
         "auto_max": policy.auto_max,
@@ -98,15 +98,21 @@ def tempered(
 
 
 def apply_profiles(
-    decision: Decision, query: Query, pool: Identified, profiles: Iterable[Profile]
+    decision: Decision,
+    query: Query,
+    pool: Identified,
+    profiles: Iterable[Profile],
+    skip: Container[str] = (),
 ) -> Decision:
     setup = setup_of(query, pool)
     entries = [(profile.setup, entry) for profile in profiles for entry in profile.questions]
     answers, warnings = dict(decision.answers), list(decision.warnings)
     for id_, answer in decision.answers.items():
+        if id_ in skip:
+            continue
         digest = question_digest(query.questions[id_])
         candidates = [
-            (_changes(setup | {"question": digest}, then | {"question": entry.question}), entry)
+            (changes_in(setup | {"question": digest}, then | {"question": entry.question}), entry)
             for then, entry in entries
             if digest == entry.question or id_ == entry.id
         ]
@@ -123,7 +129,7 @@ def apply_profiles(
     return replace(decision, answers=answers, warnings=tuple(warnings))
 
 
-def _changes(now: Setup, then: Setup) -> list[str]:
+def changes_in(now: Setup, then: Setup) -> list[str]:
     return [key for key in now if now[key] != then.get(key)]
 
 
@@ -136,5 +142,5 @@ def _calibrated(answer: Answer, entry: Calibrated) -> Answer:
     return Answer(probabilities, replace(certainty, accept=accept), answer.warning)
 
 
-def _digest(value: Any) -> str:
+def digest_of(value: Any) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]

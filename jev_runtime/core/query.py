@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from jev_runtime.core.answers import Answer
 from jev_runtime.core.errors import CannotRead
 from jev_runtime.core.questions import Context, Links, Question
 from jev_runtime.core.resampling import Policy
@@ -26,6 +27,7 @@ class Query(Struct, frozen=True):
     think: int = 0
     escalate: bool = True
     calibrated: bool = True
+    known: Mapping[str, Answer] = {}  # answers that need no read
 
 
 class Abilities(Struct, frozen=True):

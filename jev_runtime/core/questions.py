@@ -28,6 +28,11 @@ class Content(Struct, frozen=True):
             return cls(value)
         return cls(json.dumps(value, ensure_ascii=False), is_json=True)
 
+    @property
+    def plain(self) -> str:
+        """Without JSON's punctuation, for a model that knows only prose."""
+        return _flatten(json.loads(self.text), outermost=True) if self.is_json else self.text
+
     def __bool__(self) -> bool:
         return bool(self.text)
 
@@ -98,3 +103,20 @@ class Links(Struct, frozen=True):
 
     depends_on: tuple[str, ...] = ()
     ask_if: tuple[tuple[str, frozenset[int]], ...] = ()  # each id, and the options that will do
+
+
+def _flatten(value: Any, outermost: bool = False) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, dict):
+        text = "; ".join(f"{key}: {_flatten(item)}" for key, item in value.items())
+    elif isinstance(value, list):
+        text = ", ".join(map(_flatten, value))
+    else:
+        return json.dumps(value)
+    return text if outermost else f"({text})"
+
+
+def option_names(question: Question) -> list[str]:
+    """As people know them: a score's levels go by their text."""
+    return [o.description.text if question.kind == "score" else o.name for o in question.options]

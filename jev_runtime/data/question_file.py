@@ -39,12 +39,16 @@ def read_questions(path: Path) -> tuple[dict[str, Any], dict[str, Question]]:
         if isinstance(asked, dict):
             _expand_shorthand(asked)
     try:
-        request = validate(jev.SystemOneRequest, {"state": "", "questions": document})
-    except InvalidRequest as error:
-        raise BadInput(f"{path}: {error.message}") from None
+        return document, questions_of(document)
+    except (InvalidRequest, BadInput) as error:
+        raise BadInput(f"{path}: {error}") from None
+
+
+def questions_of(document: Any) -> dict[str, Question]:
+    request = validate(jev.SystemOneRequest, {"state": "", "questions": document})
     if unknown := unknown_field_warnings(request):
-        raise BadInput(f"{path}: {unknown[0].replace(' were ignored', '')}")
-    return document, {id_: asked.question() for id_, asked in request.questions.items()}
+        raise BadInput(unknown[0].replace(" were ignored", ""))
+    return {id_: asked.question() for id_, asked in request.questions.items()}
 
 
 def _expand_shorthand(asked: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """An input file as named columns and a stream of rows, whatever its format."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -99,3 +100,7 @@ def table_of(records: Callable[[], Iterator[Record]], header: Record) -> Table:
             yield Row(record.number, named, error)
 
     return Table(list(places), count, rows)
+
+
+def is_missing(cell: Any) -> bool:
+    return is_blank(cell) or (isinstance(cell, float) and math.isnan(cell))

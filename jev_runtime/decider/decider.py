@@ -1,8 +1,8 @@
 """The one object that decides, behind the ingress or in a caller's own process."""
 
 import asyncio
+import hashlib
 import hmac
-import json
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
@@ -11,49 +11,43 @@ from msgspec.structs import replace
 
 from jev_runtime import background
 from jev_runtime.core.answers import Decision
-from jev_runtime.core.decide import Backend, decide
+from jev_runtime.core.decide import Backend
 from jev_runtime.core.errors import CannotRead, InvalidRequest, Location, RequestError, clip
-from jev_runtime.core.escalation import Budget, Escalation
-from jev_runtime.core.profiles import Profile, apply_profiles, setup_of
 from jev_runtime.core.questions import Content, Question
 from jev_runtime.core.reads import RawAsk, RawRead
 from jev_runtime.core.validation import validate
 from jev_runtime.decider.limits import check_length, check_limits
 from jev_runtime.decider.local import LocalBackend
+from jev_runtime.decider.pools import served_pools
+from jev_runtime.decider.target import Target, task_reads
 from jev_runtime.protocols import jev
-from jev_runtime.protocols.fields import Parsed
+from jev_runtime.protocols.fields import Parsed, names_task
 from jev_runtime.protocols.json_text import parse_json
 from jev_runtime.settings.application import Pool, Settings
 from jev_runtime.settings.config_file import read_config, settings_of
-from jev_runtime.settings.watched import Watched
+from jev_runtime.tasks.answering import decide_with
+from jev_runtime.tasks.service import Tasks
 
 
 class Decider:
     def __init__(self, settings: Settings, backend: Backend) -> None:
         self.settings = settings  # replaced when `user_config` changes
         self._backend = backend
-        self._profiles = watch_profiles(settings)
+        self._pools = served_pools(settings, backend)
+        self.tasks = Tasks(url, settings.limits) if (url := settings.store_url) else None
+        self._tenant = b""  # for `decide`; the ingress names one for each request
         self._closing = ExitStack()
-        pools = settings.all_pools
-        self._steps = {
-            name: Escalation(
-                pool.escalate_to,
-                Budget(pool.escalation.budget),
-                pool.escalation.reread_first,
-                pool.escalation.timeout_seconds,
-                pools[pool.escalate_to].section.abilities,
-            )
-            for name, pool in pools.items()
-            if pool.escalate_to
-        }
 
     @classmethod
-    def from_config(cls, path: str | Path) -> Self:
-        """Starts a Serve config's engines in this process, without Ray."""
-        settings, backend = settings_of(read_config(Path(path))), LocalBackend()
-        decider = cls(settings, backend)
+    def from_config(cls, path: str | Path, api_key: str | None = None) -> Self:
+        """Starts a Serve config's engines in this process, without Ray. A key picks whose tasks."""
+        settings = settings_of(read_config(Path(path)))
+        decider = cls(settings, backend := LocalBackend(settings.encoder))
+        decider._tenant = tenant_of(api_key.strip().encode()) if api_key else b""
         with ExitStack() as closing:
             closing.callback(lambda: background.run(backend.close()))
+            if decider.tasks:
+                closing.callback(decider.tasks.close)
             for pool in settings.all_pools.values():
                 pool.section.prepare(pool.checkpoint)
             background.run(backend.start(settings.all_pools))
@@ -69,43 +63,50 @@ class Decider:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def decide(self, state: Any, questions: Any, **fields: Any) -> jev.SystemOneResponse:
-        """Takes the fields of `POST /v1/systemone`, and returns its reply."""
-        return background.run(self._system_one(state=state, questions=questions, **fields))
+    def decide(self, state: Any, questions: Any = None, **fields: Any) -> jev.SystemOneResponse:
+        """Takes `task`, or any field of `POST /v1/systemone`, and returns that route's reply."""
+        return background.run(self._decide(jev.request_body(state, questions, **fields)))
 
-    async def adecide(self, state: Any, questions: Any, **fields: Any) -> jev.SystemOneResponse:
-        work = self._system_one(state=state, questions=questions, **fields)
+    async def adecide(
+        self, state: Any, questions: Any = None, **fields: Any
+    ) -> jev.SystemOneResponse:
+        work = self._decide(jev.request_body(state, questions, **fields))
         return await asyncio.wrap_future(background.start(work))
 
-    def pool(self, model: str | None) -> Pool:
-        if (pool := self.settings.pool_for(model)) is None:
-            names = ", ".join(map(repr, self.settings.all_pools))
+    async def target(self, model: str | None, tenant: bytes) -> Target:
+        settings = self.settings
+        if self.tasks and model and names_task(model):
+            name, version = await self.tasks.resolve(model, tenant)
+            return Target(
+                name, settings.default_pool, task_reads(settings.reads, version.definition), version
+            )
+        if (pool := settings.pool_for(model)) is None:
+            names = ", ".join(map(repr, settings.all_pools))
             message = f"there is no model {clip(str(model))!r}; this service has {names}"
             raise RequestError(404, "not_found_error", message)
-        return pool
+        return Target(pool.served_name, pool, settings.reads)
 
-    async def run(self, parsed: Parsed, pool: Pool, tenant: bytes = b"") -> Decision:
+    def parse(
+        self, request: jev.SystemOneRequest, files: dict[str, bytes], target: Target
+    ) -> Parsed:
+        if not request.questions:
+            request.questions = target.task.definition.questions if target.task else {}
+        return jev.parse(request, files, target.reads, self.settings.limits)
+
+    async def run(self, parsed: Parsed, target: Target, tenant: bytes) -> Decision:
         """What every wire format calls."""
-        limits, name, context = self.settings.limits, pool.served_name, parsed.query.context
-        check_limits(parsed, limits)
+        if not parsed.query.questions:
+            raise InvalidRequest.at(("questions",), "Field required", "missing")
+        check_limits(parsed, self.settings.limits)
+        name, context = target.pool.served_name, parsed.query.context
         context = replace(context, pool=name, cache_salt=cache_salt(tenant, context.cache_salt))
-        query = replace(parsed.query, context=context)
+        query, pool = replace(parsed.query, context=context), self._pools[name]
         try:
-            pool.section.abilities.check(
-                think=query.think,
-                joint=context.joint,
-                steps=context.steps > 1,
-                images=context.images,
-            )
-            decision = await decide(
-                query, self._backend, limits.deadline_seconds, self._ladder(name)
+            decision = await (
+                decide_with(target.task, query, pool) if target.task else pool.ask(query)
             )
         except CannotRead as error:
             raise _located(error, parsed) from None
-        if not query.calibrated:
-            decision = replace(decision, setup=setup_of(query, pool))
-        elif self._profiles:
-            decision = apply_profiles(decision, query, pool, (p.value for p in self._profiles))
         return replace(decision, warnings=(*parsed.warnings, *decision.warnings))
 
     async def read_raw(self, ask: RawAsk, pool: Pool, tenant: bytes) -> RawRead:
@@ -119,21 +120,17 @@ class Decider:
         except CannotRead as error:
             raise _located(error, None) from None
 
-    async def _system_one(self, **body: Any) -> jev.SystemOneResponse:
-        # Through JSON, so that a value means here what it would mean to the service.
-        document = parse_json(json.dumps(body).encode(), self.settings.limits.nesting)
-        request = validate(jev.SystemOneRequest, document)
-        pool = self.pool(request.model)
-        parsed = jev.parse(request, {}, self.settings.reads, self.settings.limits)
-        return jev.response(request, await self.run(parsed, pool), pool.served_name)
-
-    def _ladder(self, pool: str) -> list[Escalation]:
-        step = self._steps.get(pool)
-        return [step, *self._ladder(step.pool)] if step else []
+    async def _decide(self, body: bytes) -> jev.SystemOneResponse:
+        # From JSON, so that a value means here what it would mean to the service.
+        request = validate(jev.SystemOneRequest, parse_json(body, self.settings.limits.nesting))
+        target = await self.target(request.model, self._tenant)
+        decision = await self.run(self.parse(request, {}, target), target, self._tenant)
+        return jev.response(request, decision, target.name)
 
 
-def watch_profiles(settings: Settings) -> list[Watched[Profile]]:
-    return [Watched(Path(path), Profile.parse, "profiles") for path in settings.profiles]
+def tenant_of(key: bytes) -> bytes:
+    """Stored with each task, as its owner."""
+    return hashlib.sha256(key).digest()
 
 
 def cache_salt(tenant: bytes, asked: str | None) -> str | None:
@@ -146,6 +143,9 @@ def cache_salt(tenant: bytes, asked: str | None) -> str | None:
 def _located(error: CannotRead, parsed: Parsed | None) -> InvalidRequest:
     where: Location = (str(error.subject),)
     if parsed and isinstance(error.subject, Question):
-        as_sent = replace(error.subject, given=Content())
-        where = next(parsed.locations[i] for i, q in parsed.query.questions.items() if q == as_sent)
+        as_sent, questions = replace(error.subject, given=Content()), parsed.query.questions
+        # A task's question is read in the task's wording, which the request may not have.
+        where = next(
+            (parsed.locations[i] for i in questions if questions[i] == as_sent), ("questions",)
+        )
     return InvalidRequest.at(where, error.message, excess=error.excess)

@@ -1,19 +1,26 @@
 """Engines in this process, in place of the deployments."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 
 from jev_runtime.core import coordination
 from jev_runtime.core.coordination import AnswerSet, FirstReads
 from jev_runtime.core.errors import Unavailable
-from jev_runtime.core.questions import Context, Question
+from jev_runtime.core.questions import Content, Context, Question
 from jev_runtime.core.reads import Ask, RawAsk, RawRead, Round, Thought
 from jev_runtime.core.resampling import Policy
+from jev_runtime.core.vectors import Vectors
 from jev_runtime.engines.contract import Engine, Reports
+from jev_runtime.engines.encoder.settings import Encoder, EncoderSettings
 from jev_runtime.settings.application import Pool
+
+CLOSED = "this Decider has been closed"
 
 
 class LocalBackend:
-    def __init__(self) -> None:
+    def __init__(self, encoder: EncoderSettings | None) -> None:
+        self._encoder_settings, self._starting = encoder, asyncio.Lock()
+        self._encoder: Encoder | None = None
         self._engines: dict[str, Engine] = {}
 
     async def start(self, pools: Mapping[str, Pool]) -> None:
@@ -23,6 +30,9 @@ class LocalBackend:
     async def close(self) -> None:
         while self._engines:
             self._engines.popitem()[1].close()
+        if self._encoder:
+            self._encoder.close()
+        self._encoder = self._encoder_settings = None
 
     async def read(self, context: Context, asks: Sequence[Ask]) -> Round:
         return await self._engine(context.pool).read(context, asks)
@@ -32,6 +42,14 @@ class LocalBackend:
 
     async def read_raw(self, ask: RawAsk) -> RawRead:
         return await self._engine(ask.pool).read_raw(ask)
+
+    async def encode(self, texts: Sequence[Content]) -> Vectors:
+        """Loads the encoder at its first use, since only tasks need it."""
+        async with self._starting:
+            if self._encoder_settings is None:
+                raise Unavailable(CLOSED)
+            self._encoder = self._encoder or await self._encoder_settings.start(Reports())
+        return await self._encoder.encode(texts)
 
     async def confirm(self, first: FirstReads) -> AnswerSet:
         return await coordination.confirm(first, self.read)
@@ -43,5 +61,5 @@ class LocalBackend:
 
     def _engine(self, pool: str) -> Engine:
         if pool not in self._engines:
-            raise Unavailable("this Decider has been closed")
+            raise Unavailable(CLOSED)
         return self._engines[pool]

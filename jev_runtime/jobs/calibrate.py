@@ -8,6 +8,7 @@ from jev_runtime.data.outputs import replacing
 from jev_runtime.jobs.job import Job
 from jev_runtime.jobs.labelled import ask_all, read_labels, report_errors, sample_of
 from jev_runtime.learning import fitting
+from jev_runtime.learning.certification import rows_to_certify
 from jev_runtime.learning.measures import Sample, calibration_error
 
 
@@ -62,7 +63,7 @@ def _account(entry: Calibrated, fit: fitting.Fit, sample: Sample) -> list[str]:
     ]
     claim = f"an error under {entry.max_error * 100:g}% with {entry.confidence * 100:g}% confidence"
     if fit.too_few_rows:
-        tested = fitting.rows_to_certify(entry.max_error, entry.confidence)
+        tested = rows_to_certify(entry.max_error, entry.confidence)
         share = fitting.FIT_SHARE
         least = math.ceil(max(tested / (1 - share), fitting.LEAST_FIT_ROWS / share))
         verdict = f"Accepts nothing: too few rows. Showing {claim} takes at least {least}."

@@ -26,7 +26,9 @@ ENDINGS = (
     "_score",
     "_probability",
     "_verdict",
+    "_reason",
     "_accept",
+    "_source",
     "_model",
     "_probabilities",
     "_truncated",
@@ -34,6 +36,7 @@ ENDINGS = (
     "_error",
 )
 logger = logging.getLogger(__name__)
+FOR_TASKS = ("_reason", "_source")
 
 
 async def classify(job: Job, output: Path, prefix: str, restart: bool) -> dict[str, Counter[str]]:
@@ -53,9 +56,13 @@ async def classify(job: Job, output: Path, prefix: str, restart: bool) -> dict[s
         return _count(job, progress)
 
 
+def _endings(job: Job) -> list[str]:
+    return [ending for ending in ENDINGS if job.uses_task or ending not in FOR_TASKS]
+
+
 def _check_clashes(job: Job, prefix: str) -> None:
     taken = {name.strip().casefold() for name in job.table.columns}
-    for name in (f"{prefix}{id_}{ending}" for id_ in job.questions for ending in ENDINGS):
+    for name in (f"{prefix}{id_}{ending}" for id_ in job.questions for ending in _endings(job)):
         if name.casefold() in taken:
             raise BadInput(
                 f"there would be two columns {name!r}; use --prefix, or rename the question"
@@ -89,6 +96,8 @@ def _cells(id_: str, question: Question, reply: Document) -> dict[str, Any]:
         "": question.options[top].name,
         "_probability": round(probabilities[top], DIGITS),
         "_verdict": certainty["verdict"],
+        "_reason": certainty.get("reason"),
+        "_source": certainty.get("source", "pool"),
         "_accept": certainty.get("accept"),
         "_model": certainty.get("model"),
         "_probabilities": None if question.kind == "noul" else json_text(rounded),
@@ -113,7 +122,7 @@ def _write(job: Job, progress: Progress, output: Path, prefix: str) -> None:
     names = {
         (id_, ending): f"{prefix}{id_}{ending}"
         for id_ in job.questions
-        for ending in ENDINGS
+        for ending in _endings(job)
         if ending in ALWAYS or (id_, ending) in used
     }
 

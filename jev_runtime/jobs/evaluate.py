@@ -22,7 +22,7 @@ async def evaluate(job: Job, report: Path | None, quick: bool) -> dict[str, Any]
         id_: measures.summary(sample) | {"unmatched_labels": dict(labelled.unmatched[id_])}
         for id_, sample in samples.items()
     }
-    if not quick:
+    if not quick and not job.uses_task:
         for id_, more in (await _alternatives(job, labelled, served)).items():
             results[id_] |= more
 

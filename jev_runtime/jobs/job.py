@@ -1,22 +1,24 @@
 """What the three commands share: a file's rows as states, and the questions to ask of them."""
 
 import asyncio
-import math
 import unicodedata
 from collections import deque
 from collections.abc import AsyncGenerator, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from tqdm import tqdm
 
 from jev_runtime.client.connection import Connection, Document
+from jev_runtime.client.tasks import RemoteTask
 from jev_runtime.core.errors import BadInput, InvalidRequest, RequestError, Unavailable, Unreachable
 from jev_runtime.core.questions import Question
 from jev_runtime.data.outputs import json_text, text_of
-from jev_runtime.data.table import Row, Table, is_blank
+from jev_runtime.data.question_file import questions_of
+from jev_runtime.data.table import Row, Table, is_missing
+from jev_runtime.protocols.fields import TASK_PREFIX, names_task
 
 LOOK_AHEAD = 8  # times the concurrency, so that one slow row does not idle the rest
 
@@ -32,13 +34,30 @@ class Job:
     truncate: bool
     connection: Connection
 
+    @property
+    def uses_task(self) -> bool:
+        return names_task(self.fields["model"])
+
+    async def with_task(self, name: str) -> Self:
+        """Pinned to one version, so that no run mixes two. `name` may end in @VERSION."""
+        task = await RemoteTask(self.connection, name.partition("@")[0]).call("GET")
+        version = name.partition("@")[2] or str(task["version"])
+        if version != str(task["version"]):
+            history = await RemoteTask(self.connection, task["name"]).call("GET", "/versions")
+            task = next((v for v in history["versions"] if str(v["version"]) == version), task)
+        questions = self.questions or questions_of(task["questions"])
+        if unknown := self.label_columns.keys() - questions.keys():
+            raise BadInput(
+                f"--label {min(unknown)}: the task's questions are {', '.join(questions)}"
+            )
+        model = f"{TASK_PREFIX}{name.partition('@')[0]}@{version}"
+        return replace(self, questions=questions, fields=self.fields | {"model": model})
+
     def state(self, row: Row) -> Any:
         if row.error:
             raise BadInput(row.error)
         cells = {name: row.cells.get(name) for name in self.state_columns}
-        cells = {
-            name.strip(): _plain(cell) for name, cell in cells.items() if not _is_missing(cell)
-        }
+        cells = {name.strip(): _plain(cell) for name, cell in cells.items() if not is_missing(cell)}
         if not cells:
             raise BadInput("it has no text")
         return cells if len(self.state_columns) > 1 else next(iter(cells.values()))
@@ -96,10 +115,6 @@ def probabilities_of(answer: dict[str, Any]) -> list[float]:
     if answer["type"] == "noul":
         return [answer["noul"], 1 - answer["noul"]]
     return list(answer["probabilities"].values())
-
-
-def _is_missing(cell: Any) -> bool:
-    return is_blank(cell) or (isinstance(cell, float) and math.isnan(cell))
 
 
 def _plain(cell: Any) -> Any:

@@ -12,7 +12,7 @@ from jev_runtime.client.connection import Document
 from jev_runtime.core.errors import BadInput
 from jev_runtime.data.labels import match_labels
 from jev_runtime.data.outputs import text_of
-from jev_runtime.data.table import Row, is_blank
+from jev_runtime.data.table import Row, is_missing
 from jev_runtime.jobs.job import Job, probabilities_of
 from jev_runtime.learning.measures import Sample
 
@@ -31,7 +31,7 @@ def read_labels(job: Job) -> Labelled:
     truths, unmatched = {}, {}
     for id_, column in job.label_columns.items():
         cells = [row.cells.get(column) for row in rows]
-        labels = [None if is_blank(cell) else text_of(cell) for cell in cells]
+        labels = [None if is_missing(cell) else text_of(cell) for cell in cells]
         options = match_labels(job.questions[id_], set(filter(None, labels)), id_)
         truths[id_] = [options.get(label) if label else None for label in labels]
         unmatched[id_] = Counter(label for label in labels if label and label not in options)

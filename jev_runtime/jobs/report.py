@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from sklearn.metrics import confusion_matrix
 
-from jev_runtime.data.labels import option_names
+from jev_runtime.core.questions import option_names
 from jev_runtime.data.outputs import replacing, text_of
 from jev_runtime.jobs.job import Job
 from jev_runtime.jobs.labelled import Labelled

@@ -10,7 +10,7 @@ from jev_runtime.core.answers import Usage
 from jev_runtime.core.errors import Location
 from jev_runtime.core.reads import MAX_LOGPROB_IDS
 from jev_runtime.core.validation import Count, Steps
-from jev_runtime.protocols.fields import ReadFields, TextOrList, WireModel
+from jev_runtime.protocols.fields import MODEL_HELP, ReadFields, TextOrList, WireModel
 from jev_runtime.protocols.images import Attachments
 
 MAX_TOP_LOGPROBS = 20
@@ -61,7 +61,7 @@ class TemplateArguments(WireModel):
 
 
 class ChatRequest(ReadFields):
-    model: str | None = Field(None, description="A name from /v1/models, or an alias.")
+    model: str | None = Field(None, description=MODEL_HELP)
     messages: list[ChatMessage] = Field(min_length=1, max_length=1000)
     stream: Literal[False] | None = Field(None, description="A read has nothing to stream.")
     n: Literal[1] | None = None

@@ -1,6 +1,7 @@
 """Chat completions whose system message is a schema of questions, as in vLLM's prototype."""
 
 import json
+from collections.abc import Mapping
 from string import ascii_uppercase
 from typing import Annotated, Any, Literal
 
@@ -8,9 +9,9 @@ from pydantic import BeforeValidator, Field
 
 from jev_runtime.core.answers import Answer, Decision, likeliest
 from jev_runtime.core.errors import InvalidRequest, Location, clip
-from jev_runtime.core.questions import MAX_OPTIONS, Content, Question
+from jev_runtime.core.questions import MAX_OPTIONS, Content, Question, option_names
 from jev_runtime.core.validation import validate
-from jev_runtime.protocols.chat import ChatRequest, completion
+from jev_runtime.protocols.chat import ChatMessage, ChatRequest, completion
 from jev_runtime.protocols.confidence import expected_level
 from jev_runtime.protocols.extensions import certainty_fields, decision_fields
 from jev_runtime.protocols.fields import Parsed, ReadFields, Text, WireModel, unknown_field_warnings
@@ -21,6 +22,7 @@ from jev_runtime.settings.sections import LimitSettings, ReadSettings
 
 AT: Location = ("messages", 0, "content")
 MAX_DIGIT_LEVELS = 9
+_OPTIONS_KEY = {"noul": [], "choice": ["options"], "score": ["levels"]}
 
 
 class Named(WireModel):
@@ -63,13 +65,22 @@ class Schema(ReadFields):
     questions: list[AnyAsked] = Field(min_length=1)
 
 
-def schema_of(request: ChatRequest, limits: LimitSettings) -> Schema:
+def schema_of(request: ChatRequest, limits: LimitSettings, task: Mapping[str, Question]) -> Schema:
+    """`task` has the questions of the task that the request names, if it names one."""
+    if task and request.messages[0].role not in ("system", "developer"):
+        request.messages.insert(0, ChatMessage(role="system", content="{}"))
     system, *rest = request.messages
     if system.role not in ("system", "developer") or not rest:
         message = "send a system message with a JSON schema of questions, then the state"
         raise InvalidRequest.at(("messages",), f"{message}; or send vllm_xargs for a raw read")
     text = system.text(Attachments(limits), AT[:2])
-    return validate(Schema, parse_json(text.encode(), limits.nesting, AT), AT)
+    document = parse_json(text.encode(), limits.nesting, AT)
+    if task and isinstance(document, dict) and not document.get("questions"):
+        document["questions"] = [
+            {"id": id_, "type": q.kind} | {key: option_names(q) for key in _OPTIONS_KEY[q.kind]}
+            for id_, q in task.items()
+        ]
+    return validate(Schema, document, AT)
 
 
 def parse(

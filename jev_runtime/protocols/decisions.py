@@ -2,22 +2,26 @@
 
 import json
 from collections import Counter
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from jev_runtime.core.answers import Answer, Decision, likeliest
 from jev_runtime.core.errors import InvalidRequest, Location
-from jev_runtime.core.questions import MAX_OPTIONS, Question
+from jev_runtime.core.questions import MAX_OPTIONS, Question, option_names
 from jev_runtime.core.validation import one_error
 from jev_runtime.protocols.confidence import choice_confidence, expected_level, score_confidence
 from jev_runtime.protocols.decisions_input import Input, Parts, state_of, value_of
 from jev_runtime.protocols.extensions import certainty_fields, decision_fields
 from jev_runtime.protocols.fields import (
+    MODEL_HELP,
+    OrTheTasks,
     Parsed,
     ReadFields,
     Salt,
     WireModel,
+    left_out,
     unknown_field_warnings,
 )
 from jev_runtime.protocols.images import Attachments
@@ -58,12 +62,28 @@ AnyParam = Annotated[PredicateParam | ChoiceParam | ScoreParam, Field(discrimina
 
 
 class DecisionsRequest(ReadFields):
-    model: str | None = Field(None, description="A name from /v1/models, or an alias.")
+    model: str | None = Field(None, description=MODEL_HELP)
     input: Input = Field(description="What the questions are about.")
-    questions: list[AnyParam] = Field(min_length=1)
+    questions: OrTheTasks[list[AnyParam]] = Field(default_factory=left_out, validate_default=True)
     prompt_cache_key: Salt | None = Field(None, description="The same as cache_salt.")
     prompt_cache_options: dict[str, Any] | None = Field(None, description="Has no effect.")
     safety_identifier: str | None = Field(None, description="Has no effect.")
+
+
+def params_of(questions: Mapping[str, Question]) -> list[AnyParam]:
+    """A task's questions in outline, for a request that left them out."""
+
+    def param(id_: str, question: Question) -> AnyParam:
+        shared: dict[str, Any] = {"name": id_, "instructions": ""}
+        if question.kind == "noul":
+            return PredicateParam(type="predicate", **shared)
+        if question.kind == "score":
+            levels = [Level(label=name) for name in option_names(question)]
+            return ScoreParam(type="score", levels=levels, **shared)
+        choices = [ChoiceValue(value=name) for name in option_names(question)]
+        return ChoiceParam(type="choice", choices=choices, **shared)
+
+    return [param(*entry) for entry in questions.items()]
 
 
 def parse(request: DecisionsRequest, defaults: ReadSettings, limits: LimitSettings) -> Parsed:

@@ -1,6 +1,6 @@
 """Our additions to every wire format's response. Their names begin with `x_`."""
 
-from typing import Any, NotRequired, cast
+from typing import Any, Literal, NotRequired, cast
 
 from msgspec import to_builtins
 from typing_extensions import TypedDict
@@ -19,6 +19,7 @@ class CertaintyFields(TypedDict):
     reason: NotRequired[Reason]
     model: NotRequired[str]
     accept: NotRequired[bool]
+    source: NotRequired[Literal["learned"]]
 
 
 class DecisionFields(TypedDict):

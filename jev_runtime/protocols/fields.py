@@ -1,10 +1,11 @@
 """The optional fields that every wire format shares, and the request that they all come to."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Any, TypeVar
 
 from msgspec import Struct
-from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, ValidationInfo, WrapValidator
+from pydantic_core import PydanticKnownError
 
 from jev_runtime.core.errors import Location, clip, dotted
 from jev_runtime.core.query import Query
@@ -30,6 +31,28 @@ TextOrList = Annotated[
 Salt = Annotated[str, Field(min_length=1, max_length=256)]
 
 MAX_NAMED_FIELDS = 10
+TASK_PREFIX = "task:"
+MODEL_HELP = "A name from /v1/models, an alias, or task:NAME."
+
+
+def names_task(model: str | None) -> bool:
+    return model is not None and model.startswith(TASK_PREFIX)
+
+
+def _unless_task(questions: Any, check: Callable[[Any], Any], request: ValidationInfo) -> Any:
+    if questions in (None, {}, []) and names_task(request.data.get("model")):
+        return None
+    if questions is None:
+        raise PydanticKnownError("missing")
+    return check(questions)
+
+
+def left_out() -> Any:
+    return None
+
+
+# For a request's `questions`, which a task can supply.
+OrTheTasks = Annotated[T, Field(min_length=1), WrapValidator(_unless_task)]
 
 
 class WireModel(BaseModel):

@@ -1,5 +1,6 @@
 """Jev's wire format: `POST /v1/systemone`."""
 
+import json
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
@@ -17,7 +18,17 @@ from jev_runtime.protocols.extensions import (
     decision_fields,
     excess_fields,
 )
-from jev_runtime.protocols.fields import Parsed, ReadFields, Text, WireModel, unknown_field_warnings
+from jev_runtime.protocols.fields import (
+    MODEL_HELP,
+    TASK_PREFIX,
+    OrTheTasks,
+    Parsed,
+    ReadFields,
+    Text,
+    WireModel,
+    left_out,
+    unknown_field_warnings,
+)
 from jev_runtime.protocols.images import Attachments
 from jev_runtime.protocols.links import LinkFields, link
 from jev_runtime.settings.sections import LimitSettings, ReadSettings
@@ -79,9 +90,11 @@ class Asset(WireModel):
 class SystemOneRequest(ReadFields):
     multipart: ClassVar[bool] = True
 
-    model: str | None = Field(None, description="A name from /v1/models, or an alias.")
+    model: str | None = Field(None, description=MODEL_HELP)
     state: Text = Field(description="What the questions are about.")
-    questions: dict[str, AnyQuestion] = Field(min_length=1, description="By ids of your choice.")
+    questions: OrTheTasks[dict[str, AnyQuestion]] = Field(
+        default_factory=left_out, validate_default=True, description="By ids of your choice."
+    )
     assets: dict[Annotated[str, Field(min_length=1, max_length=256)], Asset] | None = Field(
         None, description="Images, each shown wherever its key stands in a text."
     )
@@ -135,6 +148,13 @@ class ErrorDetail(ExcessFields):
 
 class ErrorResponse(TypedDict):
     detail: list[FieldErrorDetail] | ErrorDetail
+
+
+def request_body(state: Any, questions: Any, task: str | None = None, **fields: Any) -> bytes:
+    """From the arguments of `decide` in Python."""
+    if task is not None and fields.setdefault("model", TASK_PREFIX + task) != TASK_PREFIX + task:
+        raise InvalidRequest.at(("model",), "give a task or a model, not both")
+    return json.dumps({"state": state, "questions": questions, **fields}).encode()
 
 
 def parse(

@@ -1,5 +1,6 @@
 """The application's `args`: its pools, and the checks that span its sections."""
 
+import os
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -8,6 +9,7 @@ from typing import Annotated, Any, Self, cast
 from pydantic import (
     AfterValidator,
     ConfigDict,
+    Field,
     ValidationError,
     create_model,
     model_validator,
@@ -17,6 +19,7 @@ from jev_runtime.core.errors import BadSettings, CannotRead
 from jev_runtime.core.validation import Name, Section, describe
 from jev_runtime.engines import registry
 from jev_runtime.engines.contract import Engine, EngineSettings, Reports
+from jev_runtime.engines.encoder.settings import EncoderSettings
 from jev_runtime.settings.sections import (
     EngineReplicas,
     EscalationSettings,
@@ -24,6 +27,8 @@ from jev_runtime.settings.sections import (
     ReadSettings,
     ReplicaSettings,
 )
+
+STORE_VARIABLE = "JEV_STORE"
 
 EngineName = Annotated[str, AfterValidator(registry.check_name)]
 
@@ -96,6 +101,9 @@ class Settings(_Model):
     aliases: list[str] = ["jev-*", "gpt-6-luna*"]
     api_keys_file: Name | None = None
     profiles: list[Name] = []
+    encoder: EncoderSettings | None = None
+    store: Name | None = Field(None, repr=False)
+    allowed_hosts: list[Name] = []
     reads: ReadSettings = ReadSettings()
     limits: LimitSettings = LimitSettings()
     replicas: ReplicaSettings = ReplicaSettings()
@@ -125,6 +133,10 @@ class Settings(_Model):
         return {pool.served_name: pool for pool in pools}
 
     @property
+    def store_url(self) -> str | None:
+        return (os.environ.get(STORE_VARIABLE) or self.store) if self.encoder else None
+
+    @property
     def default_pool(self) -> Pool:
         return next(iter(self.all_pools.values()))
 
@@ -145,6 +157,8 @@ class Settings(_Model):
         self._parse_section(self.engine)
         if not self.all_pools:
             raise ValueError(f"`engine` is required: {' or '.join(registry.names())}")
+        if self.store and not self.encoder:
+            raise ValueError("`store` keeps tasks, which need an `encoder`")
         reads = self.reads
         for pool in self.all_pools.values():
             try:

@@ -55,6 +55,12 @@ class LimitSettings(Section):
     images: Annotated[int, Field(ge=0)] = 16
     image_bytes: Count = 16 << 20
     image_pixels: Annotated[int, Field(ge=1, le=80_000_000)] = 64_000_000
+    tasks: Count = 1000  # of one key
+    task_examples: Count = 100_000
+    task_bytes: Count = 64 << 20  # of a task's states
+    task_versions: Count = 100  # older ones are dropped
+    task_file_bytes: Count = 256 << 20
+    task_memory_bytes: Count = 1 << 30  # of the versions that one ingress holds
 
 
 class Replicas(Section):
@@ -84,10 +90,23 @@ class EngineReplicas(Replicas):
     num_gpus: Annotated[float, Field(ge=0)] | None = None
 
 
+class EncoderReplicas(Replicas):
+    target_ongoing_requests: Count = 64
+    max_ongoing_requests: Count = 256
+    num_gpus: Annotated[float, Field(ge=0)] = 0
+
+
+class LearnerReplicas(Section):
+    count: Count = 1
+    num_cpus: Annotated[float, Field(ge=0)] = 0
+
+
 class ReplicaSettings(Section):
     ingress: Replicas = Replicas()
     coordinator: Replicas = Replicas()
     engine: EngineReplicas = EngineReplicas()
+    encoder: EncoderReplicas = EncoderReplicas()
+    learner: LearnerReplicas = LearnerReplicas()
 
 
 class EscalationSettings(Section):

@@ -50,7 +50,9 @@ def scripted_handles(monkeypatch):
 
 def backend(engine=None, coordinator=None, **replicas):
     settings = Settings.parse({"engine": "cpu", "name": "p", "replicas": {"engine": replicas}})
-    return ServeBackend(settings, {"p": engine}, coordinator, Metrics(Mock()))
+    return ServeBackend(
+        settings, {"engines": {"p": engine}, "coordinator": coordinator}, Metrics(Mock())
+    )
 
 
 def test_a_failed_read_is_made_again_away_from_the_replicas_that_failed():

@@ -17,6 +17,7 @@ import yaml
 ROOT = Path(__file__).parents[2]
 KEY = "a-test-key"
 # One thread, since two would spin for each other while other tests hold a core.
+NO_TASKS = {"encoder": None, "store": None}  # which saves loading the encoder
 SMALL_MODEL = {"model": "google/flan-t5-small", "cpu": {"threads": 1}}
 
 
@@ -55,13 +56,14 @@ class Launch:
         self.url = f"http://127.0.0.1:{self.port}"
         self.http = httpx.Client(base_url=self.url, timeout=300, trust_env=False)
         self._log = folder / "serve.log"
+        self.store = f"sqlite:///{folder}/store/store.db"
         path = folder / "serve.yaml"
         path.write_text(yaml.safe_dump(config))
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", "deployments.launch", path],
                 cwd=ROOT,
-                env=os.environ | (env or {}),
+                env=os.environ | {"JEV_STORE": self.store} | (env or {}),
                 stdout=log,
                 stderr=subprocess.STDOUT,
             )

@@ -14,18 +14,19 @@ router = new_router(OpenAIError)
 @router.post("/v1/decisions", **deciding(examples.DECISIONS))
 async def openai_decisions(body: decisions.DecisionsRequest, call: Call) -> dict[str, Any]:
     """Answers typed questions, in the format of OpenAI's Decisions API."""
-    pool, settings = call.decider.pool(body.model), call.decider.settings
-    parsed = decisions.parse(body, settings.reads, settings.limits)
-    return decisions.response(body, await call.decide(parsed, pool), pool.served_name)
+    target = await call.target(body.model)
+    body.questions = body.questions or decisions.params_of(target.questions)
+    parsed = decisions.parse(body, target.reads, call.decider.settings.limits)
+    return decisions.response(body, await call.decide(parsed, target), target.name)
 
 
 @router.post("/v1/chat/completions", **deciding(examples.CHAT))
 async def chat_completions(body: ChatRequest, call: Call) -> dict[str, Any]:
     """Answers a schema in the system message or, with `vllm_xargs`, reads a raw canvas."""
-    pool, settings = call.decider.pool(body.model), call.decider.settings
+    target, limits = await call.target(body.model), call.decider.settings.limits
     if body.vllm_xargs is not None:
-        read = await call.decider.read_raw(chat_raw.parse(body, settings.limits), pool, call.tenant)
-        return chat_raw.response(body, read, pool.served_name)
-    schema = chat_schema.schema_of(body, settings.limits)
-    parsed = chat_schema.parse(body, schema, settings.reads, settings.limits, pool.has_canvas)
-    return chat_schema.response(schema, await call.decide(parsed, pool), pool.served_name)
+        read = await call.decider.read_raw(chat_raw.parse(body, limits), target.pool, call.tenant)
+        return chat_raw.response(body, read, target.pool.served_name)
+    schema = chat_schema.schema_of(body, limits, target.questions)
+    parsed = chat_schema.parse(body, schema, target.reads, limits, target.pool.has_canvas)
+    return chat_schema.response(schema, await call.decide(parsed, target), target.name)

@@ -1,8 +1,6 @@
 """Rewrites callers' content in characters that T5's small vocabulary has."""
 
-import json
 import re
-from typing import Any
 
 from jev_runtime.core.questions import Content
 
@@ -13,23 +11,12 @@ _LESS_THAN = re.compile(r"<=|≤|<(?=\s*[-$€£]?\d)|(?<=\s)<(?=\s)")
 
 
 def readable(content: Content) -> str:
-    text = _flatten(json.loads(content.text), outermost=True) if content.is_json else content.text
-    text = _LESS_THAN.sub(lambda sign: " less than " if sign[0] == "<" else " at most ", text)
+    text = _LESS_THAN.sub(
+        lambda sign: " less than " if sign[0] == "<" else " at most ", content.plain
+    )
     return text.replace("≥", " at least ").translate(_BRACES)
 
 
 def cyrillic_share(text: str) -> float:
     """The vocabulary has some of these letters, so they pass for known, but none of the words."""
     return len(_CYRILLIC.findall(text)) / max(1, sum(map(str.isalnum, text)))
-
-
-def _flatten(value: Any, outermost: bool = False) -> str:
-    if isinstance(value, str):
-        return value
-    if isinstance(value, dict):
-        text = "; ".join(f"{key}: {_flatten(item)}" for key, item in value.items())
-    elif isinstance(value, list):
-        text = ", ".join(map(_flatten, value))
-    else:
-        return json.dumps(value)
-    return text if outermost else f"({text})"

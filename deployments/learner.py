@@ -1,0 +1,35 @@
+"""The learner deployment. It takes no calls: it finds its work in the store."""
+
+import asyncio
+import contextvars
+
+from ray.serve import metrics as serve_metrics
+
+from deployments.backend import Handles, ServeBackend
+from deployments.logs import log_to_console
+from deployments.storage import open_store
+from jev_runtime.api.metrics import Metrics
+from jev_runtime.settings.application import Settings
+from jev_runtime.store.store import Store
+
+
+class Learner:
+    async def __init__(self, settings: Settings, handles: Handles) -> None:  # type: ignore[misc]
+        # Imported here, so that no other deployment loads the libraries that fit models.
+        from jev_runtime.learner.worker import Worker
+
+        log_to_console()
+        self._metrics = metrics = Metrics(serve_metrics)
+        self._store = Store(settings.store_url or "", settings.limits)
+        await asyncio.to_thread(open_store, self._store)
+
+        def report(outcome: str, seconds: float) -> None:
+            metrics.learning.observe(seconds, {"outcome": outcome})
+
+        worker = Worker(settings, ServeBackend(settings, handles, metrics), self._store, report)
+        self._working = asyncio.create_task(worker.run(), context=contextvars.Context())
+
+    async def check_health(self) -> None:
+        self._metrics.store_up.set(int(self._store.database.is_up))
+        if self._working.done():
+            self._working.result()

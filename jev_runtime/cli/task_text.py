@@ -1,0 +1,76 @@
+"""A task's quality, in plain words."""
+
+from collections.abc import Iterator
+
+from jev_runtime.client.connection import Document
+
+SHOWN = 5
+
+
+def task_heading(task: Document) -> str:
+    state = task["state"] + (f" ({task['error']})" if task["error"] else "")
+    return f"{task['name']}: version {task['version']}, {task['examples']} examples, {state}"
+
+
+def version_line(version: Document) -> str:
+    scores = "".join(f", {id_} {q['accuracy']:.1%}" for id_, q in version["quality"].items())
+    mark = " (serving)" if version["serving"] else ""
+    return f"  {version['version']}: {version['origin']} {version['created']}{scores}{mark}"
+
+
+def task_lines(task: Document) -> Iterator[str]:
+    yield task_heading(task)
+    for id_ in task["questions"]:
+        yield ""
+        if (quality := task["quality"].get(id_)) is None:
+            yield f"{id_}: nothing learned yet, so the model answers it without examples."
+            continue
+        yield f"{id_}, from {quality['examples']} examples"
+        lines = (*_accuracy(quality), _automation(quality, task["max_error"]), *_advice(quality))
+        yield from (f"  {line}" for line in lines)
+
+
+def _accuracy(quality: Document) -> Iterator[str]:
+    before, rows, after = quality["pool_accuracy"], quality["pool_rows"], quality["accuracy"]
+    yield f"Before: {before:.0%} right (the model alone, on {rows} examples)."
+    if quality["source"] == "pool":
+        yield (
+            f"After:  the same. What was learned got {quality['head_accuracy']:.0%}, "
+            "so the model keeps answering."
+        )
+    else:
+        yield f"After:  {after:.1%} right (each example judged without having seen it)."
+    if quality["source"] == "both":
+        yield "Unsure texts go to the model, which measured better on them."
+
+
+def _automation(quality: Document, max_error: float | None) -> str:
+    if max_error is None:
+        return "To see how much can be automated, learn again with --max-error 0.05."
+    claim = f"under {max_error * 100:g}% error"
+    if found := quality["guarantee"]:
+        return (
+            f"Automate: {found['accepted']:.0%} of texts, at {claim} "
+            f"with {found['confidence']:.0%} confidence "
+            f"({found['error']:.1%} on {found['rows']} held-out examples)."
+        )
+    if needed := quality["examples_needed"]:
+        return f"Automate: nothing yet. Showing {claim} takes about {needed} examples."
+    return (
+        f"Automate: nothing. No answers could be shown to be {claim}; add examples, or allow more."
+    )
+
+
+def _advice(quality: Document) -> Iterator[str]:
+    if untaught := quality["options_without_examples"]:
+        yield f"Known by name alone, for want of examples: {', '.join(untaught)}"
+    if confusions := quality["confusions"][:SHOWN]:
+        yield "Most confused:"
+        yield from (
+            f"  {c['count']:>3} {c['label']!r} taken for {c['answer']!r}" for c in confusions
+        )
+    if suspects := quality["suspect_labels"]:
+        yield "Labels that look wrong:"
+        yield from (
+            f"  {s['state'][:80]!r}: {s['label']!r}, but likely {s['answer']!r}" for s in suspects
+        )

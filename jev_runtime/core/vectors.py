@@ -1,0 +1,19 @@
+"""What the encoder returns."""
+
+from typing import Any
+
+from msgspec import Struct
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+LEAST_PROBE_COSINE = 0.998  # allows for another processor, but not for another model
+
+
+class Vectors(Struct, frozen=True):
+    rows: Array  # one for each text, of length 1
+    probe: Array  # the vector of a fixed text
+
+
+def same_encoder(probe: Array, other: Array) -> bool:
+    return probe.shape == other.shape and float(probe @ other) >= LEAST_PROBE_COSINE

@@ -1,0 +1,91 @@
+"""One pool as a decision sees it: with its ladder of stronger pools, and the profiles."""
+
+import asyncio
+from collections.abc import Collection, Sequence
+from itertools import takewhile
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from jev_runtime.core.answers import Decision
+from jev_runtime.core.decide import Backend, decide
+from jev_runtime.core.escalation import Budget, Escalation
+from jev_runtime.core.profiles import Profile, Setup, apply_profiles, setup_of
+from jev_runtime.core.query import Query
+from jev_runtime.core.questions import Content
+from jev_runtime.core.vectors import Vectors
+from jev_runtime.settings.application import Pool, Settings
+from jev_runtime.settings.watched import Watched
+
+
+class ServedPool:
+    def __init__(
+        self,
+        pool: Pool,
+        ladder: Sequence[Escalation],
+        settings: Settings,
+        backend: Backend,
+        profiles: Sequence[Watched[Profile]],
+    ) -> None:
+        self._pool, self._ladder, self._backend, self._profiles = pool, ladder, backend, profiles
+        self._seconds = settings.limits.deadline_seconds
+        # Under a budget, what escalates depends on other traffic, and so cannot be measured.
+        self._sure_ladder = list(takewhile(lambda step: step.budget.share == 1, ladder))
+        self._stronger = [
+            [settings.all_pools[s.pool].identity, s.reread_first] for s in self._sure_ladder
+        ]
+
+    async def encode(self, texts: Sequence[Content]) -> Vectors:
+        async with asyncio.timeout(self._seconds):
+            return await self._backend.encode(texts)
+
+    async def ask(self, query: Query, measured: Collection[str] = ()) -> Decision:
+        """`measured` are the ids of the questions that a task has learned."""
+        context = query.context
+        self._pool.section.abilities.check(
+            think=query.think, joint=context.joint, steps=context.steps > 1, images=context.images
+        )
+        ladder = (
+            self._sure_ladder if any(id_ not in query.known for id_ in measured) else self._ladder
+        )
+        decision = await decide(query, self._backend, self._seconds, ladder)
+        if not query.calibrated:
+            return replace(decision, setup=setup_of(query, self._pool))
+        if self._profiles:
+            profiles = (profile.value for profile in self._profiles)
+            return apply_profiles(decision, query, self._pool, profiles, skip=measured)
+        return decision
+
+    def setup(self, query: Query) -> Setup:
+        """All that shapes its answers to a task's question."""
+        alone = replace(query, links={})  # no learned question sees another's answer
+        return setup_of(alone, self._pool) | {
+            "escalation": self._stronger if query.escalate else []
+        }
+
+
+def served_pools(settings: Settings, backend: Backend) -> dict[str, ServedPool]:
+    pools, profiles = settings.all_pools, watch_profiles(settings)
+    steps = {
+        name: Escalation(
+            pool.escalate_to,
+            Budget(pool.escalation.budget),
+            pool.escalation.reread_first,
+            pool.escalation.timeout_seconds,
+            pools[pool.escalate_to].section.abilities,
+        )
+        for name, pool in pools.items()
+        if pool.escalate_to
+    }
+
+    def ladder(name: str) -> list[Escalation]:
+        return [steps[name], *ladder(steps[name].pool)] if name in steps else []
+
+    return {
+        name: ServedPool(pool, ladder(name), settings, backend, profiles)
+        for name, pool in pools.items()
+    }
+
+
+def watch_profiles(settings: Settings) -> list[Watched[Profile]]:
+    return [Watched(Path(path), Profile.parse, "profiles") for path in settings.profiles]

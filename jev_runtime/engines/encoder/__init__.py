@@ -1,0 +1,1 @@
+"""The encoder: a sentence-transformers model that turns a text into a vector."""

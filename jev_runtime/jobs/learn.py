@@ -1,0 +1,113 @@
+"""`jev-serve learn`: a labelled file to a task that has learned from it."""
+
+import json
+import logging
+from collections import Counter
+from dataclasses import replace
+
+from tqdm import tqdm
+
+from jev_runtime.client.connection import Document
+from jev_runtime.client.tasks import RemoteTask
+from jev_runtime.core.errors import BadInput, Unavailable
+from jev_runtime.core.questions import MAX_OPTIONS, option_names
+from jev_runtime.data.labels import label_key
+from jev_runtime.data.outputs import json_text, text_of
+from jev_runtime.data.question_file import questions_of
+from jev_runtime.data.table import is_missing
+from jev_runtime.jobs.job import Job
+from jev_runtime.jobs.labelled import read_labels
+
+logger = logging.getLogger(__name__)
+
+
+async def learn(job: Job, name: str, max_error: float | None) -> Document:
+    """Returns the task. What the command does not say is kept as the task has it."""
+    task = RemoteTask(job.connection, name)
+    before = await task.find() or {}
+    asked = job.fields["questions"] or _questions_from_values(job, before.get("questions", {}))
+    if unknown := job.label_columns.keys() - asked.keys():
+        raise BadInput(f"--label: {min(unknown)!r} is not one of the questions")
+    examples = _examples(replace(job, questions=questions_of(asked)))
+    definition = {
+        "questions": asked,
+        "instructions": before.get("instructions"),
+        "max_error": max_error or before.get("max_error"),
+    }
+    await task.call("PUT", body=definition)
+
+    totals = Counter[str]()
+    with tqdm(total=len(examples), desc="uploading", unit=" rows", mininterval=1) as bar:
+        async for count, reply in task.upload(examples):
+            totals.update(reply)
+            bar.update(count)
+    logger.warning(
+        f"Sent {len(examples)} examples: {totals['new']} new, {totals['changed']} relabelled."
+    )
+    learned = await _wait(task)
+    if learned["state"] == "failed":
+        raise Unavailable(
+            f"learning failed, and version {learned['version']} still serves: {learned['error']}"
+        )
+    return learned
+
+
+def _questions_from_values(job: Job, existing: Document) -> Document:
+    """A choice of each label column's values. One that was made so before gains the new values."""
+    asked = dict(existing)
+    for id_, column in job.label_columns.items():
+        question = asked.get(id_, {"type": "choice", "criteria": {}})
+        if question.keys() != {"type", "criteria"} or question["type"] != "choice":
+            continue
+        cells = (row.cells.get(column) for row in job.table.rows() if not row.error)
+        values = Counter(text_of(cell).strip() for cell in cells if not is_missing(cell))
+        names = {label_key(name): name for name in question["criteria"]}
+        for value, _ in values.most_common():  # of several spellings, the commonest
+            names.setdefault(label_key(value), value)
+        if not 2 <= len(names) <= MAX_OPTIONS:
+            raise BadInput(
+                f"a choice needs 2 to {MAX_OPTIONS} options, and {column!r} gives {len(names)}"
+            )
+        new = sorted(set(names.values()) - question["criteria"].keys())
+        asked[id_] = question | {"criteria": question["criteria"] | dict.fromkeys(new)}
+    return asked
+
+
+def _examples(job: Job) -> list[Document]:
+    labelled = read_labels(job)
+    names = {id_: option_names(question) for id_, question in job.questions.items()}
+    examples: dict[str, Document] = {}
+    left_out, conflicts = [], []
+    for place, row in enumerate(labelled.rows):
+        found = ((id_, truths[place]) for id_, truths in labelled.truths.items())
+        labels = {id_: names[id_][option] for id_, option in found if option is not None}
+        try:
+            state = json.loads(json_text(job.state(row)).encode(errors="replace"))
+        except BadInput as error:
+            left_out.append(f"row {row.number}: {error}")
+            continue
+        earlier = examples.setdefault(json.dumps(state), {"state": state, "labels": {}})["labels"]
+        if any(earlier.get(id_, label) != label for id_, label in labels.items()):
+            conflicts.append(row.number)
+        earlier |= labels
+    if left_out:
+        logger.warning(f"Leaving out {len(left_out)} rows, such as {left_out[0][:300]}")
+    if conflicts:
+        logger.warning(
+            f"{len(conflicts)} rows repeat an earlier text with another label, such as row "
+            f"{conflicts[0]}. The later label counts."
+        )
+    if not examples:
+        raise BadInput("no row has both a text and a label")
+    return list(examples.values())
+
+
+async def _wait(task: RemoteTask) -> Document:
+    step = None
+    with tqdm(desc="waiting to start", bar_format="{desc} [{elapsed}]", leave=False) as line:
+        async for seen in task.learn():
+            if (progress := seen["progress"]) and progress != step:
+                step = progress
+                count = f": {step['done']} of {step['total']}" if step["total"] else ""
+                line.set_description_str(ascii(step["step"])[1:-1] + count)
+    return seen

@@ -1,0 +1,1 @@
+"""Turns a task's examples into its next version."""

@@ -1,0 +1,61 @@
+"""What a person can do to improve a task, read from its cross-validated answers."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jev_runtime.core.questions import Content
+from jev_runtime.core.vectors import Array
+from jev_runtime.learning.certification import rows_needed, rows_to_certify
+from jev_runtime.learning.split import HELD_OUT_SHARE
+from jev_runtime.learning.training import Trained
+from jev_runtime.tasks.manifest import Confusion, Suspect
+
+LISTED = 10
+EXCERPT = 200
+# A label looks wrong if a head that never saw it is this sure of another answer.
+SUSPECT = 0.9
+
+
+def diagnose(
+    names: Sequence[str],
+    trained: Trained,
+    labels: Array,
+    states: Sequence[Content],
+    head_serves: bool,
+) -> dict[str, Any]:
+    """Fields of `Quality`. A head that lost to the pool is no judge of the labels."""
+    chosen, top = trained.probabilities.argmax(axis=1), trained.probabilities.max(axis=1)
+    missed = [i for i in np.argsort(-top, kind="stable") if head_serves and chosen[i] != labels[i]]
+    pairs = Counter((names[labels[i]], names[chosen[i]]) for i in missed)
+    return {
+        "options_without_examples": [names[i] for i in np.flatnonzero(trained.head.untaught)],
+        "confusions": [
+            Confusion(label=label, answer=answer, count=count)
+            for (label, answer), count in pairs.most_common(LISTED)
+        ],
+        "suspect_labels": [
+            Suspect(
+                state=states[i].text[:EXCERPT],
+                label=names[labels[i]],
+                answer=names[chosen[i]],
+                probability=top[i],
+            )
+            for i in missed[:LISTED]
+            if top[i] >= SUSPECT
+        ],
+    }
+
+
+def examples_needed(
+    top: Array, wrong: Array, have: int, max_error: float, confidence: float
+) -> int | None:
+    """For a guarantee. None if the answers are too often wrong for more testing to show one."""
+    least = rows_to_certify(max_error, confidence)
+    needed = rows_needed(top, wrong, max_error, confidence)
+    if needed is None and have * HELD_OUT_SHARE >= least:
+        return None
+    return int(math.ceil(max((needed or least) / HELD_OUT_SHARE, 1.5 * have) / 50) * 50)

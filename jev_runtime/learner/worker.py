@@ -1,0 +1,73 @@
+"""Takes tasks that want to learn from the store, and publishes what they learn."""
+
+import asyncio
+import json
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from jev_runtime.core.concurrency import gather_or_cancel
+from jev_runtime.core.decide import Backend
+from jev_runtime.core.errors import CannotRead, JevError, Unavailable
+from jev_runtime.decider.pools import served_pools
+from jev_runtime.learner.sources import Sources
+from jev_runtime.learner.steps import learn
+from jev_runtime.settings.application import Settings
+from jev_runtime.store.store import Store, TaskRow
+from jev_runtime.tasks.cache import POLL_S
+
+LOOK_S = 0.25
+RENEW_S = 1.0
+AT_ONCE = 2  # so that one long task does not hold up all the others
+logger = logging.getLogger(__name__)
+
+
+class Worker:
+    def __init__(
+        self,
+        settings: Settings,
+        backend: Backend,
+        store: Store,
+        report: Callable[[str, float], None],
+    ) -> None:
+        """`report` is told each run's outcome and its seconds."""
+        self._settings, self._store, self._report = settings, store, report
+        self._pool = served_pools(settings, backend)[settings.default_pool.served_name]
+
+    async def run(self) -> None:
+        """Until it is cancelled."""
+        await gather_or_cancel(self._take_turns() for _ in range(AT_ONCE))
+
+    async def _take_turns(self) -> None:
+        while True:
+            with suppress(Unavailable):
+                for id_ in await self._store.waiting():
+                    if task := await self._store.claim(id_):
+                        await self._learn(task)
+            await asyncio.sleep(LOOK_S)
+
+    async def _learn(self, task: TaskRow) -> None:
+        sources = Sources(task, self._store, self._pool, self._settings)
+        started, error = time.monotonic(), None
+        work = asyncio.create_task(self._publish(task, sources))
+        try:
+            while not (await asyncio.wait([work], timeout=RENEW_S))[0]:
+                with suppress(Unavailable):
+                    if not await self._store.renew(task, json.dumps(sources.progress)):
+                        return self._report("cancelled", time.monotonic() - started)
+            await work
+        except JevError as failure:
+            error = str(failure.args[0] if isinstance(failure, CannotRead) else failure)
+        except Exception as failure:  # one task's trouble must not stop the learner
+            logger.exception("Learning failed")
+            error = f"learning failed with {type(failure).__name__}"
+        finally:
+            work.cancel()
+        self._report("failed" if error else "learned", time.monotonic() - started)
+        return await self._store.release(task, error)
+
+    async def _publish(self, task: TaskRow, sources: Sources) -> None:
+        stored = await asyncio.to_thread((await learn(sources)).stored)
+        await self._store.publish(task, stored, sources.methods)
+        await asyncio.sleep(2 * POLL_S)  # the task is `ready` only once every ingress has it

@@ -1,0 +1,103 @@
+"""A head: the small model that answers one question from a text's vector. It needs only numpy.
+
+Each option gets five scores, which `mix` weighs: a linear model of the text's meaning; its likeness
+to the option's nearest example, and to its name; a linear model of its spelling; and for ordered
+options the distance from a predicted level. A name also counts as its option's last example.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from jev_runtime.core.vectors import Array
+from jev_runtime.learning.spelling import Spelling, tf_idf
+
+SCORES = MEANING, NEAREST, NAME, SPELLING, LEVEL = range(5)
+UNTAUGHT_SHARPNESS = 20
+
+
+@dataclass(frozen=True)
+class Head:
+    """Every field is an array, and part of the stored format."""
+
+    meaning: Array  # by dimension and option; the last row is the bias
+    members: Array  # the rows of the exemplars that are its examples, option after option
+    starts: Array  # where in `members` each option begins
+    vocabulary: Array
+    rarity: Array
+    spelling: Array  # by run and option
+    level: Array  # by dimension, then the bias; zeros unless the options are ordered
+    mix: Array
+    scale: Array  # makes likenesses comparable between encoders
+    name_bonus: Array  # see `combine`
+
+    @property
+    def untaught(self) -> Array:
+        """Which options have only their name."""
+        return np.asarray(np.diff(self.starts, append=len(self.members)) == 1)
+
+    def predict(
+        self, vectors: Array, likeness: Array, spellings: Sequence[Spelling]
+    ) -> tuple[Array, Array]:
+        """Each text's probabilities, and its cosine to the nearest example.
+
+        `likeness` is each text's cosine to each exemplar.
+        """
+        scores = self.scores(vectors, likeness, spellings)
+        return self.combine(scores), scores[..., NEAREST].max(axis=1) / self.scale
+
+    def scores(self, vectors: Array, likeness: Array, spellings: Sequence[Spelling]) -> Array:
+        """By text, option and kind of score."""
+        nearest = np.maximum.reduceat(likeness[:, self.members], self.starts, axis=1)
+        named = likeness[:, self.members[np.roll(self.starts, -1) - 1]]
+        weighted = (tf_idf(spelling, self.vocabulary, self.rarity) for spelling in spellings)
+        spelt = np.array([weights @ self.spelling[places] for places, weights in weighted])
+        level = vectors @ self.level[:-1] + self.level[-1]
+        distance = np.arange(len(self.starts), dtype=np.float32) - level[:, None]
+        meaning = vectors @ self.meaning[:-1] + self.meaning[-1]
+        return np.stack(
+            [meaning, nearest * self.scale, named * self.scale, spelt, -(distance**2) / 2], axis=-1
+        )
+
+    def combine(self, scores: Array) -> Array:
+        logits, untaught = scores.astype(float) @ self.mix, self.untaught
+        if untaught.all() or not untaught.any():
+            return softmax(logits)
+        # Training taught the linear models that these never occur. So their share comes from
+        # likeness alone, with a bonus because a text is less like a name than like an example.
+        shares = softmax(
+            UNTAUGHT_SHARPNESS * (scores[..., NEAREST] + untaught * self.name_bonus).astype(float)
+        )
+        taught = softmax(np.where(untaught, -np.inf, logits))
+        return np.where(untaught, shares, taught * shares[:, ~untaught].sum(axis=1, keepdims=True))
+
+    def check(self, options: int, exemplars: Array) -> None:
+        """Raises ValueError unless `predict` will work, since a file may hold anything."""
+        rows, width = exemplars.shape
+        runs = self.vocabulary.size
+        shapes = {
+            "meaning": (width + 1, options),
+            "members": (self.members.size,),
+            "starts": (options,),
+            "vocabulary": (max(1, runs),),
+            "rarity": (runs,),
+            "spelling": (runs, options),
+            "level": (width + 1,),
+            "mix": (len(SCORES),),
+            "scale": (1,),
+            "name_bonus": (1,),
+        }
+        for name, shape in shapes.items():
+            kinds = "iu" if name in ("members", "starts", "vocabulary") else "f"
+            if (array := getattr(self, name)).shape != shape or array.dtype.kind not in kinds:
+                raise ValueError(f"a head's `{name}` has the wrong shape or type")
+        sizes = np.diff(self.starts.astype(int), append=len(self.members))
+        inside = ((self.members >= 0) & (self.members < rows)).all()
+        if self.starts[0] != 0 or (sizes < 1).any() or not inside or self.scale[0] <= 0:
+            raise ValueError("a head's examples do not fit its options")
+
+
+def softmax(logits: Array) -> Array:
+    weights = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))

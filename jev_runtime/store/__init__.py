@@ -1,0 +1,1 @@
+"""Where tasks, their examples and their versions are kept: SQLite or PostgreSQL."""

@@ -1,0 +1,152 @@
+"""Connects to the database, migrates it, and runs transactions off the event loop."""
+
+import asyncio
+import logging
+import sqlite3
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+import alembic.command
+import alembic.config
+import alembic.migration
+import alembic.script
+from sqlalchemy import URL, Connection, create_engine, event, exc, make_url, text
+
+from jev_runtime.core.errors import BadSettings, Unavailable
+
+T = TypeVar("T")
+
+THREADS = 4
+WAIT_S = 20  # for a lock, or for a database that has gone silent
+MIGRATION_LOCK = 0x6A6576
+logger = logging.getLogger(__name__)
+
+
+class Database:
+    """Connects at its first use, so that a replica can start while the database is down."""
+
+    def __init__(self, url: str) -> None:
+        self._url = _parse(url)
+        self.is_local = self._url.get_backend_name() == "sqlite"
+        self.is_up = True
+        # Its own threads, which a silent database cannot take from other work.
+        self._threads = ThreadPoolExecutor(THREADS, "store")
+        self._migrating, self._migrated = threading.Lock(), False
+        timeouts = {"connect_timeout": 3, "tcp_user_timeout": WAIT_S * 1000}
+        self._engine = create_engine(
+            self._url,
+            pool_pre_ping=not self.is_local,
+            hide_parameters=True,  # callers' text stays out of the logs
+            connect_args={"timeout": WAIT_S} if self.is_local else timeouts,
+        )
+        if self.is_local:
+            event.listen(self._engine, "connect", _set_up_sqlite)
+
+    def open(self) -> None:
+        """Blocks. Raises `BadSettings` for a schema that is newer than this release."""
+        with self._migrating, self._our_errors():
+            if self._migrated:
+                return
+            if self.is_local:
+                _make_folder(Path(self._url.database or "").parent)
+            with self._transaction(write=True) as connection:
+                _migrate(connection)
+            if self.is_local:
+                # So that reading never waits for writing. Whoever gets there first sets it.
+                with self._engine.connect() as connection, suppress(exc.OperationalError):
+                    connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+            self._migrated = True
+
+    async def run(self, work: Callable[[Connection], T], write: bool) -> T:
+        def in_thread() -> T:
+            try:
+                self.open()
+            except BadSettings as error:
+                raise Unavailable(str(error)) from None
+            with self._our_errors(), self._transaction(write) as connection:
+                return work(connection)
+
+        try:
+            async with asyncio.timeout(WAIT_S + 5):
+                result = await asyncio.wrap_future(self._threads.submit(in_thread))
+        except (Unavailable, TimeoutError) as error:
+            if self.is_up:
+                logger.error("The store has failed: %s", str(error) or "it does not answer")
+            self.is_up = False
+            raise Unavailable("the store is not available") from None
+        self.is_up = True
+        return result
+
+    def close(self) -> None:
+        self._threads.shutdown(cancel_futures=True)
+        self._engine.dispose()
+
+    @contextmanager
+    def _transaction(self, write: bool) -> Iterator[Connection]:
+        with self._engine.begin() as connection:
+            if self.is_local:  # a read that turns into a write would fail in place of waiting
+                connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+            yield connection
+
+    @contextmanager
+    def _our_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except exc.IntegrityError:
+            raise
+        except (exc.DBAPIError, OSError) as error:
+            cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
+            raise Unavailable(f"args.store: {self._url.set(query={})}: {cause}") from None
+
+
+def _parse(text: str) -> URL:
+    try:
+        url = make_url(text)
+    except (exc.ArgumentError, ValueError):
+        url = URL.create("unknown")
+    if url.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
+        return url.set(drivername="postgresql+psycopg")
+    if url.drivername in ("sqlite", "sqlite+pysqlite") and url.database not in (
+        None,
+        "",
+        ":memory:",
+    ):
+        return url.set(database=str(Path(url.database or "").absolute()))
+    raise BadSettings(
+        "args.store: write sqlite:///FILE or postgresql://USER:PASSWORD@HOST/DATABASE"
+    )
+
+
+def _set_up_sqlite(connection: sqlite3.Connection, _: object) -> None:
+    connection.isolation_level = None  # we begin transactions ourselves
+    for pragma in ("foreign_keys=ON", "synchronous=FULL"):
+        connection.execute(f"PRAGMA {pragma}")
+
+
+def _make_folder(folder: Path) -> None:
+    with suppress(FileExistsError):
+        folder.mkdir(0o700, parents=True)
+        (folder / ".gitignore").write_text("*\n")  # examples must not be committed by accident
+
+
+def _migrate(connection: Connection) -> None:
+    """Under a lock, so that of two replicas that start at once, the second finds it done."""
+    if connection.dialect.name == "postgresql":
+        connection.execute(text(f"SELECT pg_advisory_xact_lock({MIGRATION_LOCK})"))
+    config = alembic.config.Config(attributes={"connection": connection})
+    config.set_main_option("script_location", f"{__package__}:migrations")
+    known = [
+        s.revision for s in alembic.script.ScriptDirectory.from_config(config).walk_revisions()
+    ]
+    found = alembic.migration.MigrationContext.configure(connection).get_current_revision()
+    if found is not None and found not in known:
+        raise BadSettings(
+            f"args.store: its schema is version {found}, and this release knows up to {known[0]}; "
+            "upgrade jev-serve"
+        )
+    if found != known[0]:
+        alembic.command.upgrade(config, "head")

@@ -1,0 +1,112 @@
+"""What a caller says of a task: its questions, and their right answers for some states."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from jev_runtime.core.errors import FieldError, InvalidRequest, check_limit, clip
+from jev_runtime.core.questions import Content, Kind, Question, option_names
+from jev_runtime.core.validation import Section, one_error
+from jev_runtime.protocols.fields import Text, unknown_field_warnings
+from jev_runtime.protocols.jev import AnyQuestion
+from jev_runtime.settings.sections import LimitSettings
+from jev_runtime.store.store import Example
+
+MAX_EXAMPLES = 1000  # in one call
+
+Label = Annotated[
+    str | bool | int, one_error("Input should be a string, a boolean or a whole number")
+]
+
+
+class Definition(Section):
+    questions: dict[str, AnyQuestion] = Field(min_length=1)
+    instructions: Text | None = Field(None, description="Context for the pool, as in a decision.")
+    max_error: Annotated[float, Field(gt=0, lt=1)] | None = Field(
+        None, description="The error rate to guarantee among accepted answers."
+    )
+
+    @cached_property
+    def asked(self) -> dict[str, Question]:
+        return {id_: question.question() for id_, question in self.questions.items()}
+
+    def check(self, limits: LimitSettings) -> None:
+        for id_, question in self.questions.items():
+            where, names = ("questions", id_), option_names(self.asked[id_])
+            if unknown := unknown_field_warnings(question):
+                raise InvalidRequest.at(where, unknown[0].replace(" were ignored", ""))
+            if question.depends_on or question.ask_if:
+                message = (
+                    "a task's questions stand alone; send depends_on or ask_if with a decision"
+                )
+                raise InvalidRequest.at(where, message)
+            if len(names) < 2 or len(set(names)) < len(names):
+                raise InvalidRequest.at(where, "it needs two or more options, all different")
+            check_limit(where, "it has {} options", len(names), limits.options, "options")
+        check_limit(
+            ("questions",), "there are {}", len(self.questions), limits.questions, "questions"
+        )
+        size = len(self.model_dump_json(exclude_none=True))
+        check_limit((), "it has {} characters", size, limits.text_characters, "characters")
+
+
+class LabelledState(Section):
+    state: Text
+    labels: dict[str, Label] = Field(min_length=1, description="The right answers, by question id.")
+
+
+class Upload(Section):
+    examples: list[LabelledState] = Field(max_length=MAX_EXAMPLES)
+
+
+def examples_of(
+    given: Sequence[LabelledState], definition: Definition, limits: LimitSettings
+) -> list[Example]:
+    """Raises `InvalidRequest` with the position of each that is wrong."""
+    names = {id_: option_names(question) for id_, question in definition.asked.items()}
+    examples, errors = [], []
+    for index, example in enumerate(given):
+        where, labels = ("examples", index), {}
+        size, limit = len(Content.of(example.state).text), limits.text_characters
+        check_limit((*where, "state"), "it has {} characters", size, limit, "characters")
+        if not Content.of(example.state).plain.strip():
+            errors.append(FieldError((*where, "state"), "it is empty"))
+        for id_, label in example.labels.items():
+            try:
+                if id_ not in names:
+                    raise ValueError(
+                        f"the task's questions are {clip(', '.join(map(repr, names)))}"
+                    )
+                labels[id_] = _option(label, definition.asked[id_].kind, names[id_])
+            except ValueError as error:
+                errors.append(FieldError((*where, "labels", id_), str(error)))
+        examples.append(example_of(example.state, labels))
+    if errors:
+        raise InvalidRequest(errors)
+    return examples
+
+
+def example_of(state: Any, labels: dict[str, str]) -> Example:
+    key = hashlib.sha256(json.dumps(state, sort_keys=True).encode()).hexdigest()
+    return Example(key, json.dumps(state, ensure_ascii=False), labels)
+
+
+def _option(label: str | bool | int, kind: Kind, names: list[str]) -> str:
+    """Labels are stored by name, so that they outlive a change in the options around them."""
+    text = json.dumps(label) if isinstance(label, bool | int) else label
+    if kind == "noul":
+        text = {"true": "yes", "false": "no"}.get(text, text)
+    if kind == "score":
+        numbered = {str(number): name for number, name in enumerate(names)}
+        if type(label) is int and text in names and numbered.get(text) != text:
+            raise ValueError(
+                f"{label} could be a level's number or its text; send the text as a string"
+            )
+        text = text if text in names else numbered.get(text, text)
+    if text not in names:
+        raise ValueError(f"{clip(text)!r} is not one of {clip(', '.join(map(repr, names)))}")
+    return text

@@ -1,0 +1,73 @@
+"""The JSON part of a version: what it asks, what it learned, and how well. A stored format."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from jev_runtime.core.profiles import Setup
+from jev_runtime.core.validation import Share
+from jev_runtime.tasks.definition import Definition
+
+CONFIDENCE = 0.9  # that `max_error` holds
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Guarantee(_Part):
+    max_error: Share
+    confidence: Share
+    rows: int  # held out to test it
+    accepted: Share  # the share of those
+    error: Share  # among the accepted
+
+
+class Confusion(_Part):
+    label: str
+    answer: str
+    count: int
+
+
+class Suspect(_Part):
+    """An example whose label looks wrong."""
+
+    state: str  # its start
+    label: str
+    answer: str
+    probability: Share
+
+
+class Quality(_Part):
+    examples: int
+    source: Literal["learned", "pool", "both"]
+    accuracy: Share  # of what serves
+    calibration_error: Share
+    head_accuracy: Share
+    pool_accuracy: Share
+    pool_rows: int
+    guarantee: Guarantee | None = None
+    examples_needed: int | None = None  # for a guarantee, if it is examples that are lacking
+    options_without_examples: list[str] = []
+    confusions: list[Confusion] = []
+    suspect_labels: list[Suspect] = []
+
+
+class Learned(_Part):
+    """How one question is answered."""
+
+    least_likeness: float  # under this, a text is unfamiliar
+    pool_below: float  # the pool answers where the head's top probability is under this
+    pool_setup: Setup  # how the pool was asked when it was measured
+    temperature: Annotated[float, Field(ge=0.01, le=100)]  # these two are the pool's
+    doubt_slope: Annotated[float, Field(ge=-10, le=10)]
+    threshold: Share | None  # the least probability to accept; None accepts nothing
+    quality: Quality
+
+
+class Manifest(_Part):
+    format: Literal["jev-serve-task"] = "jev-serve-task"
+    version: Literal[1] = 1
+    definition: Definition
+    encoder: str | None = None
+    learned: dict[str, Learned] = {}

@@ -1,0 +1,155 @@
+"""What can be done with a task, short of deciding and learning."""
+
+import asyncio
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from typing_extensions import TypedDict
+
+from jev_runtime.core.errors import InvalidRequest, RequestError, clip
+from jev_runtime.protocols.fields import TASK_PREFIX
+from jev_runtime.settings.sections import LimitSettings
+from jev_runtime.store.store import Added, Store, StoredVersion, TaskName, TaskRow, is_learning
+from jev_runtime.tasks.cache import VersionCache
+from jev_runtime.tasks.definition import Definition, Upload, examples_of
+from jev_runtime.tasks.manifest import Manifest, Quality
+from jev_runtime.tasks.version import Version, from_file, to_file
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+_MODEL = re.compile(rf"{TASK_PREFIX}({_NAME.pattern})(?:@([0-9]{{1,9}}))?")
+
+
+class TaskReply(TypedDict):
+    name: str
+    version: int
+    state: Literal["ready", "learning", "failed"]
+    progress: dict[str, Any] | None
+    error: str | None
+    examples: int
+    questions: dict[str, Any]
+    instructions: Any
+    max_error: float | None
+    encoder: str | None
+    quality: dict[str, Quality]
+
+
+class Tasks:
+    def __init__(self, url: str, limits: LimitSettings) -> None:
+        self.store, self._limits = Store(url, limits), limits
+        self.cache = VersionCache(self.store, limits.task_memory_bytes)
+
+    async def resolve(self, model: str, tenant: bytes) -> tuple[str, Version]:
+        """The version that a request's `model` names, and the name that pins it."""
+        if not (found := _MODEL.fullmatch(model)):
+            message = f"there is no model {clip(model)!r}; write task:NAME or task:NAME@VERSION"
+            raise RequestError(404, "not_found_error", message)
+        number = int(found[2]) if found[2] else None
+        loaded = await self.cache.get((TaskName(tenant.hex(), found[1]), number))
+        return f"{TASK_PREFIX}{found[1]}@{loaded.number}", loaded.version
+
+    async def get(self, name: TaskName) -> TaskReply:
+        """The version that it reports is serving here by the time that it returns."""
+        task = await self.store.task(name)
+        await self.cache.refresh(name)
+        return _reply(task)
+
+    async def list(self, tenant: bytes) -> list[TaskReply]:
+        return await asyncio.to_thread(_replies, await self.store.tasks_of(tenant.hex()))
+
+    async def define(self, name: TaskName, definition: Definition) -> TaskReply:
+        definition.check(self._limits)
+        version = Version(Manifest(definition=definition))
+        with suppress(RequestError):  # there is no such task yet
+            row = await self.store.version(name)
+            version = await asyncio.to_thread(
+                Version.load, StoredVersion(row.manifest, row.tensors)
+            )
+            if version.definition.model_dump_json() == definition.model_dump_json():
+                return await self.get(name)
+        stored = await asyncio.to_thread(version.redefined(definition).stored)
+        await self.store.add_version(name, stored, "defined")
+        return await self.get(name)
+
+    async def add_examples(self, name: TaskName, upload: Upload) -> Added:
+        definition = Manifest.model_validate_json((await self.store.task(name)).manifest).definition
+        examples = await asyncio.to_thread(examples_of, upload.examples, definition, self._limits)
+        return await self.store.add_examples(name, examples)
+
+    async def history(self, name: TaskName) -> Sequence[dict[str, Any]]:
+        return [
+            {
+                "version": row.number,
+                "serving": row.number == row.version,
+                "created": datetime.fromtimestamp(row.created, UTC).isoformat(timespec="seconds"),
+                "origin": row.origin,
+                "questions": _questions(manifest := Manifest.model_validate_json(row.manifest)),
+                "quality": _quality(manifest),
+            }
+            for row in await self.store.history(name)
+        ]
+
+    async def delete(self, name: TaskName) -> None:
+        await self.store.delete(name)
+        await self.cache.refresh(name)
+
+    async def export(self, name: TaskName, number: int | None) -> bytes:
+        row = await self.store.version(name, number)
+        examples = await self.store.examples_of(row.task)
+        return await asyncio.to_thread(to_file, StoredVersion(row.manifest, row.tensors), examples)
+
+    async def import_(self, name: TaskName, data: bytes) -> TaskReply:
+        stored, examples = await asyncio.to_thread(from_file, data, self._limits)
+        await self.store.add_version(name, stored, "imported", examples)
+        return await self.get(name)
+
+    def close(self) -> None:
+        self.cache.close()
+        self.store.database.close()
+
+
+def task_name(tenant: bytes, name: str) -> TaskName:
+    if not _NAME.fullmatch(name):
+        message = (
+            "a task's name is up to 64 letters, digits, '_', '-' and '.', from a letter or digit"
+        )
+        raise InvalidRequest.at(("name",), message)
+    return TaskName(tenant.hex(), name)
+
+
+def _replies(tasks: Sequence[TaskRow]) -> list[TaskReply]:
+    return list(map(_reply, tasks))
+
+
+def _reply(task: TaskRow) -> TaskReply:
+    manifest, learning = Manifest.model_validate_json(task.manifest), is_learning(task)
+    definition = manifest.definition
+    # A claim that has run out belongs to a learner that died.
+    error = None if learning else "the learner stopped; learn again" if task.claim else task.error
+    return {
+        "name": task.name,
+        "version": task.version,
+        "state": "learning" if learning else "failed" if error else "ready",
+        "progress": json.loads(task.progress) if learning and task.progress else None,
+        "error": error,
+        "examples": task.examples,
+        "questions": _questions(manifest),
+        "instructions": definition.instructions,
+        "max_error": definition.max_error,
+        "encoder": manifest.encoder,
+        "quality": _quality(manifest),
+    }
+
+
+def _questions(manifest: Manifest) -> dict[str, Any]:
+    return {
+        id_: {key: value for key, value in question.model_dump().items() if value is not None}
+        for id_, question in manifest.definition.questions.items()
+    }
+
+
+def _quality(manifest: Manifest) -> dict[str, Quality]:
+    return {id_: learned.quality for id_, learned in manifest.learned.items()}
