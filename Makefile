@@ -16,7 +16,7 @@ serve-gpu: .venv-gpu/built
 test: .venv/dev-tools
 	.venv/bin/pytest -m "not system" $(ARGS)
 
-# On Debian or Ubuntu: apt-get install prometheus
+# On Debian or Ubuntu: apt-get install prometheus postgresql
 test-system: .venv/dev-tools
 	.venv/bin/pytest -m system $(ARGS)
 

@@ -1,4 +1,4 @@
-# For KubeRay 1.7. docs/operations.md lists the secrets and the Redis that it needs.
+# For KubeRay 1.7. docs/operations.md lists the secrets, the Redis and the PostgreSQL that it needs.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
@@ -44,6 +44,8 @@ spec:
               max_model_len: 8192
               max_num_seqs: 32
               load_format: ipc_cache
+          encoder: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2
+          store: sqlite:///.jev/store.db  # JEV_STORE, below, puts PostgreSQL in its place
           replicas:
             engine:
               num_gpus: 1
@@ -51,6 +53,11 @@ spec:
               target_ongoing_requests: 24
               upscale_delay_s: 15
               downscale_delay_s: 900
+            encoder:
+              num_cpus: 0.5
+              max_replicas: 4
+            learner:
+              num_cpus: 0.5
             coordinator:
               num_cpus: 1
               max_replicas: 4
@@ -106,9 +113,18 @@ spec:
                   - name: JEV_API_KEYS
                     valueFrom:
                       secretKeyRef: {name: jev-keys, key: api-keys}
+                  - name: JEV_STORE
+                    valueFrom:
+                      secretKeyRef: {name: jev-store, key: url}
+                  - {name: HF_HOME, value: /models}
                 resources:
-                  requests: {cpu: "3", memory: 6Gi}
-                  limits: {memory: 6Gi}
+                  requests: {cpu: "3", memory: 10Gi}
+                  limits: {memory: 10Gi}
+                volumeMounts:
+                  - {name: models, mountPath: /models}
+            volumes:
+              - name: models
+                persistentVolumeClaim: {claimName: jev-models}
       - groupName: gpu
         minReplicas: 1
         maxReplicas: 8

@@ -45,10 +45,10 @@ applications:
           downscale_delay_s: 900
         # These start in seconds. Asking for a core keeps them off the GPU workers.
         encoder:
-          num_cpus: 1
+          num_cpus: 0.5
           max_replicas: 4
         learner:
-          num_cpus: 1
+          num_cpus: 0.5
         coordinator:
           num_cpus: 1
           max_replicas: 4

@@ -37,6 +37,7 @@ def share(metric: str, part: str, labels: str = POOL, by: str = "pool") -> str:
 
 
 DECISIONS, REQUESTS = "jev_decisions_total", "jev_requests_total"
+TASK_ANSWERS = "jev_task_answers_total"
 TOTAL = f'{POOL}, stage="total"'
 BY_POOL, BY_VERDICT = rate(DECISIONS, by="pool"), rate(DECISIONS, by="verdict")
 RETRIES = rate("jev_retries_total", by="pool")
@@ -172,6 +173,60 @@ ROWS = {
             "vLLM's own figure.",
             "percentunit",
             {"{{model_name}}": "max by (model_name) (ray_vllm_kv_cache_usage_perc)"},
+        ),
+    ],
+    "Are tasks working?": [
+        Panel(
+            "Store",
+            "1 while it answers. Without it, tasks cannot change.",
+            "short",
+            {"": "min(ray_jev_store_up)"},
+            ("below", 1),
+        ),
+        Panel(
+            "Versions in memory",
+            "On the ingress that holds most.",
+            "short",
+            {"": "max(ray_jev_tasks_loaded)"},
+            ("below", 0),
+        ),
+        Panel(
+            "Accepted",
+            "Answers that need no person.",
+            "percentunit",
+            {"": share(TASK_ANSWERS, 'outcome="accepted"', "", "")},
+            ("below", 0),
+        ),
+        Panel(
+            "Unfamiliar",
+            "Texts unlike the examples. About 2% is usual.",
+            "percentunit",
+            {"": share(TASK_ANSWERS, 'outcome="unfamiliar"', "", "")},
+            ("above", 0.1),
+        ),
+        Panel(
+            "Task answers",
+            "By who gave them, and how they ended.",
+            "ops",
+            {"{{source}} {{outcome}}": rate(TASK_ANSWERS, "", "source, outcome")},
+        ),
+        Panel(
+            "Task latency, p95",
+            "Of a decision with a task, and of a call to the encoder.",
+            "s",
+            {"{{stage}}": quantile(0.95, "jev_latency_seconds", 'stage=~"task|encode"', "stage")},
+        ),
+        Panel(
+            "Runs of learning",
+            "Since each learner started.",
+            "short",
+            {"{{outcome}}": "sum by (outcome) (ray_jev_learning_seconds_count)"},
+        ),
+        Panel(
+            "Time spent learning",
+            "The mean of those runs.",
+            "s",
+            {"": "sum(ray_jev_learning_seconds_sum) / sum(ray_jev_learning_seconds_count)"},
         ),
     ],
 }

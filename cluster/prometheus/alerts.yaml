@@ -56,3 +56,9 @@ groups:
         for: 15m
         labels: {severity: ticket}
         annotations: {summary: "{{ $labels.pool }} puts under half its probability on the labels."}
+
+      - alert: JevStoreDown
+        expr: min(ray_jev_store_up) == 0
+        for: 2m
+        labels: {severity: page}
+        annotations: {summary: "The store does not answer, so tasks cannot be loaded or changed."}

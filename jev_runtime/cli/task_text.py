@@ -1,5 +1,6 @@
 """A task's quality, in plain words."""
 
+import math
 from collections.abc import Iterator
 
 from jev_runtime.client.connection import Document
@@ -32,7 +33,8 @@ def task_lines(task: Document) -> Iterator[str]:
 
 def _accuracy(quality: Document) -> Iterator[str]:
     before, rows, after = quality["pool_accuracy"], quality["pool_rows"], quality["accuracy"]
-    yield f"Before: {before:.0%} right (the model alone, on {rows} examples)."
+    doubt = 196 * math.sqrt(max(before * (1 - before), 1 / rows) / rows)
+    yield f"Before: {before:.0%} right, ±{doubt:.0f} (the model alone, on {rows} examples)."
     if quality["source"] == "pool":
         yield (
             f"After:  the same. What was learned got {quality['head_accuracy']:.0%}, "

@@ -43,6 +43,7 @@ class Desk:
         self.backend = PetBackend()
         self.configure()
         self.socket = socket.create_server(("127.0.0.1", 0))
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.url = f"http://127.0.0.1:{self.socket.getsockname()[1]}"
         (folder / "q.yaml").write_text(yaml.safe_dump(QUESTIONS, sort_keys=False))
 

@@ -92,3 +92,14 @@ tests:
         exp_alerts:
           - exp_labels: {severity: ticket, pool: p}
             exp_annotations: {summary: "p puts under half its probability on the labels."}
+  - interval: 1m
+    input_series:
+      - series: ray_jev_store_up
+        values: 1x20 0x40
+    alert_rule_test:
+      - {alertname: JevStoreDown, eval_time: 20m, exp_alerts: []}
+      - alertname: JevStoreDown
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: page}
+            exp_annotations: {summary: "The store does not answer, so tasks cannot be loaded or changed."}

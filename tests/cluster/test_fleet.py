@@ -5,10 +5,12 @@ import math
 import re
 import socket
 import uuid
+from itertools import filterfalse
 
 import psutil
 import pytest
 
+from jev_runtime.core.errors import BadSettings
 from loadtests.simulated import Simulation
 from tests.cluster.requests import (
     STATE_TOKENS,
@@ -20,7 +22,7 @@ from tests.cluster.requests import (
     wait_for_more,
 )
 from tests.support import driver
-from tests.support.prometheus import alert_queries, dashboard_queries
+from tests.support.prometheus import alert_queries, dashboard_queries, filled, is_about_tasks
 from tests.support.serving import wait_until
 
 pytestmark = pytest.mark.system  # Prometheus watches the cluster
@@ -45,6 +47,12 @@ def test_rereads_reach_the_first_reads_replica_even_after_a_spill(fleet):
     replies = fleet.load(bodies("pair"), clients=6).run(count=150)
     assert {certainty["reads"] for certainty in certainties(replies)} == {2}
     assert sum(map(cached, replies)) >= 0.99 * len(replies)
+
+
+def test_sqlite_is_refused_on_several_nodes(fleet, tmp_path):
+    with pytest.raises(BadSettings, match=r"each of this cluster's 4 nodes.*PostgreSQL"):
+        fleet.call(driver.open_store, f"sqlite:///{tmp_path}/store.db")
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_burst_that_fits_is_not_turned_away(fleet):
@@ -156,10 +164,9 @@ def test_engines_and_coordinator_scale_with_load_and_fail_no_request(fleet):
 
 def test_every_dashboard_and_alert_query_returns_data(fleet):
     for query in dashboard_queries():
-        if "ray_vllm_" not in query:
-            filled = query.replace("$__rate_interval", "30m").replace("$pool", ".*")
-            assert any(map(math.isfinite, fleet.prometheus(filled))), query
-    for query in alert_queries():
+        if "ray_vllm_" not in query and not is_about_tasks(query):
+            assert any(map(math.isfinite, fleet.prometheus(filled(query)))), query
+    for query in filterfalse(is_about_tasks, alert_queries()):
         fleet.prometheus(query)
         for selector in re.findall(r"ray_\w+(?:\{.*?\})?", query):
             # A 5xx is the one thing that no test here can bring about.

@@ -3,7 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.serving import KEY, SMALL_MODEL, serving, shipped_config
+from tests.support.serving import KEY, NO_TASKS, SMALL_MODEL, serving, shipped_config
 
 TOOLS = Path(sys.executable).parent
 
@@ -22,7 +22,7 @@ def jevcompat(launch, folder, *options):
 
 
 def test_jevcompat_without_a_key(tmp_path):
-    with serving(shipped_config(**SMALL_MODEL), tmp_path) as service:
+    with serving(shipped_config(**SMALL_MODEL, **NO_TASKS), tmp_path) as service:
         assert jevcompat(service, tmp_path) == {"auth.bearer", "auth.missing", "auth.invalid"}
 
     # This is also the one service that is stopped within a test.

@@ -5,7 +5,7 @@ import socket
 import psutil
 import pytest
 
-from tests.support.serving import Launch, shipped_config
+from tests.support.serving import NO_TASKS, Launch, free_port, shipped_config
 
 
 @pytest.mark.parametrize("path", ["/health", "/ready", "/docs", "/openapi.json", "/v1/models"])
@@ -25,11 +25,11 @@ def test_only_the_documented_ports_listen_beyond_loopback(service):
             if connection.status == psutil.CONN_LISTEN and not is_local(connection.laddr.ip):
                 outward.append(process.cmdline()[0].split(":")[2].split(".")[0])
     assert "haproxy" in names
-    assert sorted(outward) == ["HAProxyManager", *["ServeReplica"] * 3]
+    assert sorted(outward) == ["HAProxyManager", *["ServeReplica"] * 5]
 
 
-def failure(config, folder):
-    launch = Launch(config, folder)
+def failure(config, folder, env=None):
+    launch = Launch(config, folder, env)
     try:
         assert launch.process.wait(300) == 1
     finally:
@@ -56,11 +56,23 @@ def test_a_missing_gpu_stops_the_start(tmp_path):
 
 def test_a_model_that_cannot_load_stops_the_start_with_the_cause(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "bert"}')
-    lines = failure(shipped_config(model=str(tmp_path)), tmp_path)
+    lines = failure(shipped_config(model=str(tmp_path), **NO_TASKS), tmp_path)
     assert lines[-1].endswith("args.model: the cpu engine reads T5 models, not bert")
 
 
-def test_no_serving_process_loads_the_statistics_libraries(service):
-    mapped = {region.path for process in service.processes() for region in process.memory_maps()}
-    assert any("/torch/" in path for path in mapped)
-    assert not [path for path in mapped if re.search(r"/(sklearn|scipy|matplotlib)/", path)]
+def test_only_the_learner_and_the_encoder_load_the_statistics_libraries(service):
+    def loading(pattern):
+        return {
+            re.sub(r".*jev:(\w+).*", r"\1", process.cmdline()[0])
+            for process in service.processes()
+            if any(re.search(pattern, region.path) for region in process.memory_maps())
+        }
+
+    assert loading("/torch/") == {"Engine", "Encoder"}
+    assert loading("/(sklearn|scipy|matplotlib)/") == {"Learner", "Encoder"}
+
+
+def test_a_store_that_cannot_be_reached_stops_the_start_and_its_password_stays_secret(tmp_path):
+    url = f"postgresql://jev:secret@127.0.0.1:{free_port()}/jev"
+    [line] = failure(shipped_config(), tmp_path, {"JEV_STORE": url})
+    assert ("args.store" in line, "refused" in line, "secret" in line) == (True, True, False)

@@ -44,6 +44,14 @@ def is_running():
     return {app.status.value for app in serve.status().applications.values()} == {"RUNNING"}
 
 
+def open_store(url):
+    from deployments import storage
+    from jev_runtime.settings.sections import LimitSettings
+    from jev_runtime.store.store import Store
+
+    storage.open_store(Store(url, LimitSettings()))
+
+
 def kill_node(node_id):
     cluster = state["cluster"]
     [node] = [node for node in cluster.worker_nodes if node.node_id == node_id]

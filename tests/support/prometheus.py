@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 from contextlib import contextmanager
@@ -20,6 +21,14 @@ def program(name):
 def dashboard_queries():
     panels = json.loads((ROOT / "cluster/grafana/jev-serve.json").read_text())["panels"]
     return [target["expr"] for panel in panels for target in panel.get("targets", ())]
+
+
+def is_about_tasks(query):
+    return bool(re.search(r"task|learning|store", query))
+
+
+def filled(query):
+    return query.replace("$__rate_interval", "30m").replace("$pool", ".*")
 
 
 def alert_queries():

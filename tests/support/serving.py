@@ -57,7 +57,7 @@ class Launch:
         self.http = httpx.Client(base_url=self.url, timeout=300, trust_env=False)
         self._log = folder / "serve.log"
         self.store = f"sqlite:///{folder}/store/store.db"
-        path = folder / "serve.yaml"
+        self.config_file = path = folder / "serve.yaml"
         path.write_text(yaml.safe_dump(config))
         with self._log.open("w") as log:
             self.process = subprocess.Popen(

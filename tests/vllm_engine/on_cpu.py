@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support.serving import ROOT, shipped_config
+from tests.support.serving import NO_TASKS, ROOT, shipped_config
 
 GPU_CONFIG = "cluster/serve_gpu.yaml"
 MAX_TOKENS = 3072
@@ -34,7 +34,13 @@ def cpu_config(model, vllm):
     replicas = {"engine": {"num_gpus": 0}}
     limits = {"deadline_seconds": 280}  # interpreted kernels take seconds a token
     return shipped_config(
-        GPU_CONFIG, model=str(model), name="tiny", vllm=vllm, replicas=replicas, limits=limits
+        GPU_CONFIG,
+        model=str(model),
+        name="tiny",
+        vllm=vllm,
+        replicas=replicas,
+        limits=limits,
+        **NO_TASKS,
     )
 
 

@@ -1,0 +1,189 @@
+import asyncio
+import json
+import subprocess
+import sys
+from asyncio import run
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from jev_runtime.core.errors import BadSettings, InvalidRequest, RequestError, Unavailable
+from jev_runtime.settings.sections import LimitSettings
+from jev_runtime.store import store as store_module
+from jev_runtime.store.database import Database
+from jev_runtime.store.store import Example, Store, StoredVersion, TaskName, is_learning
+from jev_runtime.store.tables import metadata
+
+NAME, STORED = TaskName("", "t"), StoredVersion("{}", b"\0\xff")
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.system)])
+def url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/new folder/store.db"
+    return request.getfixturevalue("postgresql").new_database()
+
+
+@pytest.fixture
+def open_(url):
+    opened = []
+
+    def open_(**limits):
+        opened.append(Store(url, LimitSettings(**limits)))
+        return opened[-1]
+
+    yield open_
+    for store in opened:
+        store.database.close()
+
+
+def with_task(store):
+    run(store.add_version(NAME, STORED, "defined"))
+    return store
+
+
+def example(number, **labels):
+    return Example(f"{number:04}", json.dumps(f"é\0 {number}", ensure_ascii=False), labels)
+
+
+def connect(url):
+    return sa.create_engine(
+        url.replace("postgresql:", "postgresql+psycopg:"), poolclass=sa.NullPool
+    ).begin()
+
+
+def test_the_migrations_make_the_tables_as_they_are_declared(open_, url):
+    open_().database.open()
+    with connect(url) as connection:
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+
+
+def test_replicas_that_start_at_once_all_get_a_working_store(url):
+    program = (
+        "import sys; from jev_runtime.store.database import Database; "
+        "database = Database(sys.argv[1]); print(flush=True); input(); database.open()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    replicas = [subprocess.Popen([sys.executable, "-c", program, url], **pipes) for _ in range(3)]
+    for replica in replicas:
+        replica.stdout.readline()
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(lambda replica: replica.communicate(b"\n"), replicas))
+    assert [replica.returncode for replica in replicas] == [0, 0, 0]
+
+
+def test_a_newer_schema_is_refused_untouched(open_, url):
+    with_task(open_())
+    with connect(url) as connection:
+        connection.execute(sa.text("UPDATE alembic_version SET version_num = '99'"))
+    with pytest.raises(BadSettings, match=r"version 99.*upgrade"):
+        open_().database.open()
+    with pytest.raises(Unavailable):
+        run(open_().delete(NAME))
+    with connect(url) as connection:
+        assert connection.execute(sa.text("SELECT * FROM alembic_version")).all() == [("99",)]
+        assert connection.execute(sa.text("SELECT name FROM tasks")).all() == [("t",)]
+
+
+def test_a_state_is_stored_once_with_its_latest_labels(open_):
+    store = with_task(open_())
+    assert run(
+        store.add_examples(NAME, [example(1, a="x"), example(2, a="x"), example(1, b="y")])
+    ) == (2, 0, 2)
+    assert run(store.add_examples(NAME, [example(1, a="x"), example(2, a="z")])) == (0, 1, 2)
+    stored = run(open_().examples_of(run(store.task(NAME)).id))
+    assert stored == [example(1, a="x", b="y"), example(2, a="z")]
+
+
+def test_uploads_that_overlap_in_time_and_content_lose_and_repeat_nothing(open_):
+    stores = [with_task(open_()), open_()]
+
+    async def upload():
+        calls = (
+            stores[n % 2].add_examples(
+                NAME, [example(i, **{f"q{n}": "x"}) for i in range(n * 10, n * 10 + 30)]
+            )
+            for n in range(8)
+        )
+        return await asyncio.gather(*calls)
+
+    assert sum(added.new for added in run(upload())) == 100
+    task = run(stores[0].task(NAME))
+    assert task.examples == 100
+    assert sum(len(found.labels) for found in run(stores[0].examples_of(task.id))) == 240
+
+
+@pytest.mark.parametrize("limit", [{"task_examples": 2}, {"task_bytes": 30}])
+def test_a_call_over_a_limit_stores_nothing(open_, limit):
+    store = with_task(open_(**limit))
+    run(store.add_examples(NAME, [example(1, a="x")]))
+    with pytest.raises(InvalidRequest, match="the limit is"):
+        run(store.add_examples(NAME, [example(1, a="y"), example(2, a="y"), example(3, a="y")]))
+    assert run(store.examples_of(run(store.task(NAME)).id)) == [example(1, a="x")]
+
+
+def test_tasks_are_limited_for_each_key_and_old_versions_are_dropped(open_):
+    store = with_task(open_(tasks=1, task_versions=2))
+    with pytest.raises(InvalidRequest, match="2 tasks"):
+        run(store.add_version(TaskName("", "other"), STORED, "defined"))
+    run(store.add_version(TaskName("aa", "t"), STORED, "defined"))
+    assert [task.name for task in run(store.tasks_of(""))] == ["t"]
+    with_task(with_task(store))
+    assert [row.number for row in run(store.history(NAME))] == [1, 2]
+
+
+def test_a_rollback_never_reuses_a_number(open_):
+    store = with_task(with_task(open_()))
+    run(store.roll_back(NAME, None))
+    assert run(store.version(NAME)).number == 0
+    with pytest.raises(RequestError, match="no earlier"):
+        run(store.roll_back(NAME, None))
+    with pytest.raises(RequestError, match="version 7"):
+        run(store.roll_back(NAME, 7))
+    assert run(with_task(store).version(NAME))[1::4] == (2, STORED.tensors)
+
+
+def test_deleting_leaves_nothing_behind(open_, url):
+    store = with_task(open_())
+    run(store.add_examples(NAME, [example(1, a="x")]))
+    id_ = run(store.task(NAME)).id
+    run(store.keep_computed(id_, "m", {"k": b"v"}))
+    assert run(store.computed_by(id_, "m")) == {"k": b"v"}
+    run(store.delete(NAME))
+    run(store.keep_computed(id_, "m", {"late": b"v"}))
+    with connect(url) as connection:
+        assert [connection.execute(table.select()).all() for table in metadata.sorted_tables] == [
+            []
+        ] * 4
+
+
+def test_one_learner_gets_a_task_and_only_while_it_holds_it_can_it_publish(open_, monkeypatch):
+    store = with_task(open_())
+    run(store.add_examples(NAME, [example(1, a="x")]))
+    run(store.request_learning(NAME, "{}"))
+    [id_] = run(store.waiting())
+
+    async def race():
+        return await asyncio.gather(*(open_().claim(id_) for _ in range(3)))
+
+    monkeypatch.setattr(store_module, "CLAIM_S", -1)
+    [dead] = filter(None, run(race()))
+    assert not is_learning(run(store.task(NAME)))
+
+    monkeypatch.undo()
+    run(store.request_learning(NAME, "{}"))
+    alive = run(store.claim(id_))
+    assert (run(store.renew(dead, "{}")), run(store.renew(alive, "{}"))) == (False, True)
+    run(store.publish(dead, STORED, []))
+    assert run(store.task(NAME)).version == 0
+    run(store.publish(alive, STORED, []))
+    assert run(store.task(NAME)).version == 1
+
+
+@pytest.mark.parametrize("url", ["mysql://a:secret@b/c", "sqlite://", "sqlite:///:memory:", "x.db"])
+def test_other_urls_are_refused(url):
+    with pytest.raises(BadSettings, match="write sqlite:///FILE"):
+        Database(url)
