@@ -16,4 +16,7 @@ COPY cluster/preload-weights /usr/local/bin/
 ENV RAY_USAGE_STATS_ENABLED=0 VLLM_NO_USAGE_STATS=1 HF_HUB_DISABLE_TELEMETRY=1 DO_NOT_TRACK=1
 RUN echo '{}' >"$HOME/ray_bootstrap_config.yaml"
 
+# At Ray's default of 15, any other busy process would starve the ingress.
+ENV RAY_worker_niceness=0
+
 ENTRYPOINT []

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+import ray
 from ray import serve
 
 from deployments.coordinator import Coordinator
@@ -28,7 +29,7 @@ def assemble(settings: Settings, start: Starter) -> serve.Application:
     def deployment(kind: Any, replicas: Replicas, gpus: float = 0, **options: Any) -> Any:
         actor: dict[str, Any] = {"num_cpus": replicas.num_cpus, "num_gpus": gpus}
         if kind not in (Engine, Encoder):
-            actor["runtime_env"] = {"env_vars": ONE_HEAP}
+            actor["runtime_env"] = _with_variables(ONE_HEAP)
         defaults: dict[str, Any] = {
             "autoscaling_config": _autoscaling(replicas),
             "max_ongoing_requests": replicas.max_ongoing_requests,
@@ -73,6 +74,16 @@ def assemble(settings: Settings, start: Starter) -> serve.Application:
         user_config={"reads": {}},  # so that removing one from the config file undoes it
     ).bind(settings, handles, *learners)
     return ingress
+
+
+def _with_variables(variables: dict[str, str]) -> dict[str, Any]:
+    """The application's environment, and these.
+
+    Serve merges the two only for a deployment that the config lists, so without this, listing one
+    for the first time would restart it.
+    """
+    own = dict(ray.get_runtime_context().runtime_env) if ray.is_initialized() else {}
+    return own | {"env_vars": variables | own.get("env_vars", {})}
 
 
 def _autoscaling(replicas: Replicas) -> dict[str, Any]:

@@ -3,17 +3,17 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Mapping, Sequence
-from contextlib import suppress
+from functools import partial
 from typing import Any, NotRequired, TypedDict, TypeVar
 
 from ray.serve.handle import DeploymentHandle
 
 from deployments.metrics_export import export_metrics
-from deployments.pools import Pools, call_with_retries
-from deployments.remote import ANYWHERE, Remote
+from deployments.pools import Pools
+from deployments.remote import Remote
 from jev_runtime.api.metrics import Metrics
 from jev_runtime.core.coordination import AnswerSet, FirstReads
-from jev_runtime.core.errors import Overloaded
+from jev_runtime.core.errors import Overloaded, Unavailable
 from jev_runtime.core.questions import Content, Context, Question
 from jev_runtime.core.reads import Ask, RawAsk, RawRead, Round, Thought
 from jev_runtime.core.resampling import Policy
@@ -42,9 +42,8 @@ class ServeBackend:
 
     async def encode(self, texts: Sequence[Content]) -> Vectors:
         assert self._encoder, "only tasks encode, and they need an encoder"
-        encoding = call_with_retries(
-            self._encoder, "encoder", self._metrics, "encode", ANYWHERE, texts
-        )
+        retried = partial(self._metrics.retries.inc, 1, {"pool": "encoder"})
+        encoding = self._encoder.call_again("encode", texts, retried=retried)
         vectors: Vectors = await self._timed("encode", "encoder", encoding)
         return vectors
 
@@ -68,18 +67,20 @@ class ServeBackend:
         escalating = self._coordinate("escalate", context, questions, policy)
         return await self._timed("escalation", context.pool, escalating)
 
-    async def check_ready(self) -> None:
-        """A busy pool is ready, as is one that starts on demand. The coordinator is optional."""
+    async def check_ready(self) -> list[str]:
         pool = self._settings.default_pool
+        parts = {"engine": self._pools.remotes[pool.served_name], "coordinator": self._coordinator}
         if pool.replicas.min_replicas == 0:
-            return  # a ping would keep it from scaling to zero
-        remote = self._pools.remotes[pool.served_name]
-        if remote.replicas:
-            with suppress(TimeoutError, Overloaded):
-                async with asyncio.timeout(PING_SECONDS):
-                    await self._pools.ping(pool.served_name)
-        if not remote.replicas:  # the ping may be what showed that the last one is dead
-            raise remote.absent()
+            del parts[
+                "engine"
+            ]  # it starts on demand, and a ping would keep it from scaling to zero
+        if self._encoder:
+            parts["encoder"] = self._encoder
+        found = await asyncio.gather(*map(_is_up, parts.values()))
+        down = [name for name, is_up in zip(parts, found, strict=True) if not is_up]
+        if "engine" in down:
+            raise parts["engine"].absent()
+        return down
 
     async def export_metrics(self) -> bytes:
         return await asyncio.to_thread(export_metrics)
@@ -107,3 +108,16 @@ class ServeBackend:
         result = await work
         self._metrics.latency.observe(time.monotonic() - started, {"stage": stage, "pool": pool})
         return result
+
+
+async def _is_up(remote: Remote) -> bool:
+    """A busy one is up."""
+    if remote.replicas:
+        try:
+            async with asyncio.timeout(PING_SECONDS):
+                await remote.call_again("ping")
+        except (TimeoutError, Overloaded):
+            pass
+        except Unavailable:
+            return False
+    return bool(remote.replicas)  # the ping may be what showed that the last one is dead

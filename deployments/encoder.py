@@ -22,3 +22,6 @@ class Encoder:
 
     async def encode(self, texts: Sequence[Content]) -> Vectors:
         return await self._encoder.encode(texts)
+
+    async def ping(self) -> None:
+        """Returning is the whole answer."""

@@ -10,6 +10,7 @@ from ray.serve.handle import DeploymentHandle
 
 from deployments.backend import Handles, ServeBackend
 from deployments.logs import log_to_console
+from deployments.ray_internals import record_zero
 from deployments.storage import open_store
 from jev_runtime.api.app import build_api
 from jev_runtime.api.metrics import Metrics
@@ -26,6 +27,7 @@ class Ingress:
         """Serve starts only what the ingress is given, so it is also given the learner."""
         log_to_console()
         self._metrics = metrics = Metrics(serve_metrics)
+        metrics.start_counters(settings.all_pools, record_zero)
         self._settings = settings
         self._backend = ServeBackend(settings, handles, metrics)
         self._decider = Decider(settings, self._backend)
@@ -45,6 +47,9 @@ class Ingress:
                 raise
             # Raising would have Serve stop this replica, and a typo would be an outage.
             logger.error("%s; keeping the settings in force", error)
+
+    async def drain(self) -> None:
+        await self._api.state.traffic.drain()
 
     async def check_health(self) -> None:
         """Serve calls this after the start and every few seconds, which suits the gauges."""

@@ -9,7 +9,7 @@ import signal
 import socket
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +49,12 @@ def run(path: Path, scratch: Path) -> None:
         _handle_stop_signals(signal.default_int_handler)  # after Ray has installed its own
         _check_resources(config.settings)
         serve_cli(["run", "--non-blocking", str(local_path)], standalone_mode=False)
-        _watch(config)
+        _wait_until_running()
+        _announce(config)
+        try:
+            _watch()
+        finally:
+            _drain(config)
     finally:
         # A second Ctrl-C would leave Ray's processes behind.
         _handle_stop_signals(signal.SIG_IGN)
@@ -120,18 +125,41 @@ def _check_resources(settings: Settings) -> None:
             )
 
 
-def _watch(config: ConfigFile) -> None:
-    announced = False
+def _wait_until_running() -> None:
+    while (cause := _failure()) is None:
+        statuses = [application.status for application in serve.status().applications.values()]
+        if statuses == [ApplicationStatus.RUNNING]:
+            return
+        time.sleep(0.5)
+    raise BadSettings(f"the application failed to start: {cause}")
+
+
+def _watch() -> None:
+    """A later `serve deploy` that fails leaves the running replicas as they are, and so do we."""
+    said = None
     while True:
-        for application in serve.status().applications.values():
-            if application.status == ApplicationStatus.DEPLOY_FAILED:
-                messages = [d.message for d in application.deployments.values() if d.message]
-                cause = _last_line("\n".join([application.message, *messages]))
-                raise BadSettings(f"the application failed to start: {cause}")
-            if application.status == ApplicationStatus.RUNNING and not announced:
-                _announce(config)
-                announced = True
-        time.sleep(5 if announced else 0.5)
+        if (cause := _failure()) and cause != said:
+            print(
+                f"jev-serve: the new config failed to deploy: {cause}", file=sys.stderr, flush=True
+            )
+        said = cause
+        time.sleep(2)
+
+
+def _failure() -> str | None:
+    for application in serve.status().applications.values():
+        if application.status == ApplicationStatus.DEPLOY_FAILED:
+            messages = [d.message for d in application.deployments.values() if d.message]
+            return _last_line("\n".join([application.message, *messages]))
+    return None
+
+
+def _drain(config: ConfigFile) -> None:
+    """Serve stops all deployments at once, and a request in flight may still need any of them."""
+    with suppress(Exception, KeyboardInterrupt):  # a second Ctrl-C cuts it short
+        [application] = serve.status().applications
+        ingress = serve.get_deployment_handle("Ingress", application)
+        ingress.broadcast("drain").results(timeout_s=config.settings.limits.deadline_seconds + 5)
 
 
 def _last_line(traceback: str) -> str:

@@ -2,19 +2,19 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ray.serve.handle import DeploymentHandle
 
+from deployments.hedging import Hedge
 from deployments.ray_internals import Route
-from deployments.remote import Remote, ReplicaFailed
+from deployments.remote import Remote
 from jev_runtime.api.metrics import Metrics
 from jev_runtime.core.questions import Context, Question
 from jev_runtime.core.reads import Ask, RawAsk, RawRead, Round, Thought
 from jev_runtime.settings.application import Settings
 
-ATTEMPTS = 3
 # Enough to tell states apart, yet a conversation that grows keeps its replica.
 PREFIX_CHARACTERS = 4096
 
@@ -33,10 +33,22 @@ class Pools:
             for name, pool in settings.all_pools.items()
         }
         self._metrics = metrics
+        self._hedges = {name: Hedge(partial(self._count_retry, name)) for name in self.remotes}
 
     async def read(self, context: Context, asks: Sequence[Ask]) -> Round:
         route = _route(context, [ask.question for ask in asks])
-        round_: Round = await self._call(context.pool, "read", route, context, asks)
+
+        async def attempt(number: int) -> Round:
+            # A later attempt avoids the replica that the first was meant for.
+            other = Route(route.prefix, "", (route.replica,), number) if number else route
+            round_: Round = await self._call(context.pool, "read", other, context, asks)
+            return round_
+
+        if self.remotes[context.pool].replicas > 1:
+            reads = sum(len(ask.draws) for ask in asks) * context.steps
+            round_ = await self._hedges[context.pool].run(attempt, reads)
+        else:
+            round_ = await attempt(0)
         if context.replica:
             reached = "yes" if round_.replica == context.replica else "no"
             self._metrics.follow_ups.inc(1, {"pool": context.pool, "reached": reached})
@@ -54,26 +66,12 @@ class Pools:
         read: RawRead = await self._call(ask.pool, "read_raw", route, ask)
         return read
 
-    async def ping(self, pool: str) -> None:
-        await self._call(pool, "ping", Route())
-
     async def _call(self, pool: str, method: str, route: Route, *arguments: Any) -> Any:
-        return await call_with_retries(
-            self.remotes[pool], pool, self._metrics, method, route, *arguments
-        )
+        retried = partial(self._count_retry, pool)
+        return await self.remotes[pool].call_again(method, *arguments, route=route, retried=retried)
 
-
-async def call_with_retries(
-    remote: Remote, pool: str, metrics: Metrics, method: str, route: Route, *arguments: Any
-) -> Any:
-    """Asking a model changes nothing, so it is safe to do again."""
-    for _ in range(ATTEMPTS - 1):
-        try:
-            return await remote.call(method, *arguments, route=route)
-        except ReplicaFailed as error:
-            route = replace(route, failed=(*route.failed, error.replica))
-            metrics.retries.inc(1, {"pool": pool})
-    return await remote.call(method, *arguments, route=route)
+    def _count_retry(self, pool: str) -> None:
+        self._metrics.retries.inc(1, {"pool": pool})
 
 
 def _route(context: Context, questions: Sequence[Question]) -> Route:

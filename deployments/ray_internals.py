@@ -25,14 +25,15 @@ class Route:
     prefix: str = ""  # a hash of what the replica would cache
     replica: str = ""  # the one that already holds it
     failed: tuple[str, ...] = ()
+    rank: int = 0  # above 0, it goes to the replica that is this far down the prefix's order
 
     def __str__(self) -> str:
-        return "/".join((self.prefix, self.replica, *self.failed))
+        return "/".join((self.prefix, self.replica, str(self.rank), *self.failed))
 
     @classmethod
     def parse(cls, session_id: str) -> Self:
-        prefix, replica, *failed = (session_id or "/").split("/")
-        return cls(prefix, replica, tuple(failed))
+        prefix, replica, rank, *failed = (session_id or "//0").split("/")
+        return cls(prefix, replica, tuple(failed), int(rank))
 
 
 class PrefixRouter(RequestRouter):
@@ -73,6 +74,8 @@ class PrefixRouter(RequestRouter):
         best = sound.get(route.replica)
         if best is None and route.prefix:
             ranked = sorted(sound, key=lambda id_: _weight(route.prefix, id_))
+            if route.rank:
+                return [[sound[ranked[route.rank % len(ranked)]]]]
             best = next((sound[id_] for id_ in ranked if self._is_calm(sound[id_])), None)
         rest = [replica for replica in sound.values() if replica is not best]
         return [[best], rest] if best else [rest]
@@ -128,3 +131,8 @@ def _router(handle: Any) -> Any:
 
 def token_headers() -> dict[str, str]:
     return get_auth_headers_if_auth_enabled({})
+
+
+def record_zero(counter: Any, labels: dict[str, str]) -> None:
+    """`inc` refuses 0."""
+    counter._record(0, labels)

@@ -2,8 +2,9 @@
 
 import asyncio
 import contextvars
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from ray.serve.handle import DeploymentHandle
@@ -15,6 +16,7 @@ T = TypeVar("T")
 
 ANYWHERE = Route()
 LOOK_EVERY_S = 1.0
+ATTEMPTS = 3
 
 
 class ReplicaFailed(Unavailable):
@@ -68,6 +70,22 @@ class Remote:
             raise result
         return result
 
+    async def call_again(
+        self,
+        method: str,
+        *arguments: Any,
+        route: Route = ANYWHERE,
+        retried: Callable[[], None] = lambda: None,
+    ) -> Any:
+        """`call`, made again elsewhere if its replica fails. For calls that change nothing."""
+        for _ in range(ATTEMPTS - 1):
+            try:
+                return await self.call(method, *arguments, route=route)
+            except ReplicaFailed as error:
+                route = replace(route, failed=(*route.failed, error.replica))
+                retried()
+        return await self.call(method, *arguments, route=route)
+
     async def unless_gone(self, work: Awaitable[T]) -> T:
         """For optional work: gives up if no replica is left, where Serve would wait for one."""
         loop = asyncio.get_running_loop()
@@ -85,6 +103,8 @@ class Remote:
             async with asyncio.timeout(None) as gone:
                 return await work
         except TimeoutError:
+            if not gone.expired():
+                raise
             raise self.absent() from None
         finally:
             timer.cancel()

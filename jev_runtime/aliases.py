@@ -16,7 +16,7 @@ _IN_CORE = (
 # Each old module, and those that now hold its names.
 _MOVED = {
     **{name: f"core.{name}" for name in _IN_CORE.split()},
-    "calibration": "core.profiles",
+    "calibration": "core.resampling core.profiles",
     "metrics": "api.metrics",
     "watched": "settings.watched",
     "yaml_text": "settings.config_file",

@@ -81,7 +81,7 @@ ROWS = {
             "Retries",
             "Calls made again after a replica failed.",
             "ops",
-            {"{{pool}}": f"{RETRIES} or 0 * {BY_POOL}"},
+            {"{{pool}}": RETRIES},
         ),
     ],
     "Is it fast?": [

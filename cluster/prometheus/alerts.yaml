@@ -17,6 +17,12 @@ groups:
         labels: {severity: page}
         annotations: {summary: "Calls wait for {{ $labels.pool }}, which has no replica."}
 
+      - alert: JevNoCoordinator
+        expr: max(ray_jev_replicas{role="coordinator"}) == 0
+        for: 2m
+        labels: {severity: ticket}
+        annotations: {summary: "No coordinator is running, so uncertain answers are not read again."}
+
       - alert: JevFailing
         expr: >-
           sum(rate(ray_jev_requests_total{status=~"5.."}[5m]))

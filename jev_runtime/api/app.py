@@ -6,7 +6,7 @@ from fastapi import FastAPI
 
 from jev_runtime.api.access import Access
 from jev_runtime.api.metrics import Metrics
-from jev_runtime.api.request_log import ERRORS, RequestLog, error_response
+from jev_runtime.api.request_log import ERRORS, RequestLog, Traffic, error_response
 from jev_runtime.api.routes import jev, openai, status, tasks
 from jev_runtime.api.routing import Route
 from jev_runtime.decider.decider import Decider
@@ -19,7 +19,8 @@ def build_api(decider: Decider, probes: status.Probes, metrics: Metrics) -> Fast
     for family in (jev, openai, status, tasks):
         app.include_router(family.router)
     Access(decider.settings.api_keys_file).guard(app.router)
-    app.add_middleware(RequestLog, metrics, decider.settings.replicas.ingress.max_ongoing_requests)
+    app.state.traffic = Traffic(decider.settings.replicas.ingress.max_ongoing_requests)
+    app.add_middleware(RequestLog, metrics, app.state.traffic)
     for kind in ERRORS:
         app.add_exception_handler(kind, error_response)
 

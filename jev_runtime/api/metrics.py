@@ -1,6 +1,8 @@
 """Every metric of the service. Labels come from the code or the settings, never from callers."""
 
 import math
+from collections.abc import Callable, Iterable, Mapping
+from itertools import product
 from typing import Any
 
 from jev_runtime.core.answers import Decision
@@ -45,6 +47,24 @@ class Metrics:
         self.learning = histogram("learning_seconds", "Runs of learning.", _LONG, "outcome")
         self.tasks_loaded = gauge("tasks_loaded", "Versions that an ingress holds in memory.")
         self.store_up = gauge("store_up", "1 if the last call to the store succeeded.")
+
+    def start_counters(self, pools: Iterable[str], record_zero: Callable[[Any, Any], None]) -> None:
+        """Otherwise a counter is absent until its first event, which a rate then misses."""
+        yes_no, pools = ("yes", "no"), list(pools)
+        plain = {"reason": ["none"], "reread": ["no"], "escalated": ["no"]}
+        lost = plain | {"verdict": ["unconfirmed"], "reason": ["shed", "failed"]}
+        series: list[tuple[Any, Mapping[str, Any]]] = [
+            (self.requests, {"route": ["/v1/systemone"], "status": ["200", "429", "503", "504"]}),
+            (self.decisions, {"pool": pools, "verdict": ["confident"], **plain}),
+            (self.decisions, {"pool": pools, **lost}),
+            (self.prompt_tokens, {"pool": pools, "cached": yes_no}),
+            (self.follow_ups, {"pool": pools, "reached": yes_no}),
+            (self.retries, {"pool": pools}),
+            (self.task_answers, {"source": ["learned"], "outcome": ["accepted", "unfamiliar"]}),
+        ]
+        for counter, values in series:
+            for chosen in product(*values.values()):
+                record_zero(counter, dict(zip(values, chosen, strict=True)))
 
     def record_decision(
         self, pool: str, decision: Decision, seconds: float, task: bool = False

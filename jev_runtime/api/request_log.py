@@ -1,10 +1,12 @@
 """What every request gets: an id, a check for room, a log line, and JSON errors."""
 
+import asyncio
 import os
 import re
 import time
 import uuid
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from msgspec.json import encode
@@ -26,10 +28,24 @@ _PLAIN_ID = re.compile(r"[\w.:-]{1,64}", re.ASCII)
 STDOUT = 1
 
 
+@dataclass
+class Traffic:
+    """The requests in flight on one ingress."""
+
+    limit: int
+    ongoing: int = 0
+    stopping: bool = False
+
+    async def drain(self) -> None:
+        """Turns new requests away, and returns when the others have been answered."""
+        self.stopping = True
+        while self.ongoing:  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+
+
 class RequestLog:
-    def __init__(self, app: ASGIApp, metrics: Metrics, max_ongoing: int) -> None:
-        self._app, self._metrics, self._max_ongoing = app, metrics, max_ongoing
-        self._ongoing = 0
+    def __init__(self, app: ASGIApp, metrics: Metrics, traffic: Traffic) -> None:
+        self._app, self._metrics, self._traffic = app, metrics, traffic
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -49,17 +65,19 @@ class RequestLog:
                 message["headers"] = [*message["headers"], (b"x-typesafe-request-id", id_.encode())]
             await send(message)
 
-        app = self._app
-        if scope["method"] in ("POST", "PUT") and self._ongoing >= self._max_ongoing:
+        app, traffic = self._app, self._traffic
+        if traffic.stopping:
+            app = await error_response(Request(scope), Unavailable("the service is stopping"))
+        elif scope["method"] in ("POST", "PUT") and traffic.ongoing >= traffic.limit:
             app = await error_response(Request(scope), Overloaded("the ingress is full"))
-        self._ongoing += 1
+        traffic.ongoing += 1
         try:
             return await app(scope, receive, send_with_id)
         except Exception:
             status = 500
             raise
         finally:
-            self._ongoing -= 1
+            traffic.ongoing -= 1
             route = getattr(scope.get("route"), "path", "other")
             if route not in PROBES:
                 self._metrics.requests.inc(1, {"route": route, "status": str(status)})

@@ -23,7 +23,7 @@ from jev_runtime.cli.options import (
 )
 from jev_runtime.cli.tasks import learn, tasks
 from jev_runtime.cli.text import Notices, echo, evaluation_lines, printable
-from jev_runtime.core.errors import BadInput, JevError
+from jev_runtime.core.errors import BadInput, JevError, Unavailable
 
 
 class _Commands(click.Group):
@@ -79,11 +79,17 @@ def classify(output: Path, prefix: str, restart: bool, **options: Any) -> None:
 
     job = job_of(output, **options)
     work = partial(classify, output=output, prefix=prefix, restart=restart)
-    counts = run_job(job, options["task"], work, " The same command resumes.")
+    counts, to_redo = run_job(job, options["task"], work, " The same command resumes.")
     echo(f"Wrote {job.table.count} rows to {output}.")
     for id_, count in counts.items():
         shares = (f"{n} {word} ({n / job.table.count:.0%})" for word, n in count.most_common())
         echo(f"  {id_}: {', '.join(shares)}")
+    if to_redo:
+        raise Unavailable(
+            f"{to_redo} rows failed for a passing reason; the same command redoes them"
+        )
+    if all(count["error"] == job.table.count for count in counts.values()):
+        raise BadInput("no row got an answer")
 
 
 @main.command()
@@ -99,6 +105,8 @@ def evaluate(report: Path | None, as_json: bool, quick: bool, **options: Any) ->
 
     work = partial(evaluate, report=report, quick=quick)
     outcome = run_job(job_of(report, **options), options["task"], work)
+    if not as_json and (missing := outcome["rows_without_answer"]):
+        echo(f"These figures leave out {missing} rows that cannot be answered.")
     echo(
         *json.dumps(outcome, indent=2).splitlines()
         if as_json

@@ -17,6 +17,7 @@ from jev_runtime.core.errors import BadInput
 from jev_runtime.data.inputs import open_table
 from jev_runtime.data.outputs import check_output
 from jev_runtime.data.question_file import read_questions
+from jev_runtime.data.table import Hints, quoted
 from jev_runtime.jobs.job import Job
 from jev_runtime.protocols.fields import ReadFields
 
@@ -44,6 +45,11 @@ file_options = _together(
     ),
     click.option("--encoding", help="Of a text file, such as cp1251."),
     click.option("--sheet", help="Of an xlsx file."),
+    click.option("--header-line", type=click.IntRange(1), help="Lines above it are a title."),
+    click.option(
+        "--no-header", is_flag=True, help="The columns are then column_1, column_2 and so on."
+    ),
+    click.option("--no-quotes", is_flag=True, help="In a CSV or TSV file, quotes are just text."),
     service_options,
 )
 job_options = _together(
@@ -60,12 +66,19 @@ job_options = _together(
     click.option("--concurrency", type=click.IntRange(1, 1024), default=32, show_default=True),
 )
 task_option = click.option("--task", metavar="NAME[@VERSION]", help="Ask a task its questions.")
-label_option = click.option(
-    "--label",
-    multiple=True,
-    required=True,
-    metavar="ID=COLUMN",
-    help="Where a question's right answers are; may be repeated.",
+label_option = _together(
+    click.option(
+        "--label",
+        multiple=True,
+        required=True,
+        metavar="ID=COLUMN",
+        help="Where a question's right answers are; may be repeated.",
+    ),
+    click.option(
+        "--labels-from",
+        type=click.IntRange(0, 1),
+        help="Labels are numbers, and this is the first option's.",
+    ),
 )
 
 
@@ -105,9 +118,20 @@ def job_of(
         check_output(output, file, question_file or file)
     asked, questions = read_questions(question_file) if question_file else (None, {})
     label_columns = _pairs("--label", label, set(questions))
-    table = open_table(
-        file, [*named, *label_columns.values()], options["encoding"], options["sheet"]
+    hints = Hints(
+        [*named, *label_columns.values()],
+        options["encoding"],
+        options["sheet"],
+        header_line=0 if options["no_header"] else options["header_line"],
+        quotes=not options["no_quotes"],
     )
+    table = open_table(file, hints)
+    echo(
+        f"Read {table.count} rows of {file} ({table.account}). Columns: {quoted(table.columns)}.",
+        err=True,
+    )
+    if not table.count:
+        raise BadInput(f"{file} has no rows; if its first line is one, use --no-header")
     label_columns = {id_: table.column(column) for id_, column in label_columns.items()}
     others = [column for column in table.columns if column not in label_columns.values()]
     state_columns = list(dict.fromkeys(map(table.column, named))) or others
@@ -130,6 +154,7 @@ def job_of(
         questions,
         fields,
         options.get("truncate", False),
+        options.get("labels_from"),
         connection,
     )
 

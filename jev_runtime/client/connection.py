@@ -30,6 +30,7 @@ Document = dict[str, Any]
 Sender = Callable[..., Coroutine[Any, Any, Document]]
 
 PATIENCE_S = 300  # for a service that has gone away
+JITTER = (1, 1.5)  # times the wait that the service asks for
 ATTEMPTS = 5  # for a request that fails while the service is ready
 
 
@@ -61,7 +62,7 @@ class Connection:
             return type(error) is kind and (self._has_answered or kind is not Unreachable)
 
         def pause(state: Any) -> float:
-            return float(state.outcome.exception().retry_after * random.uniform(1, 1.5))
+            return float(state.outcome.exception().retry_after * random.uniform(*JITTER))
 
         return AsyncRetrying(
             retry=retry_if_exception(may_pass), stop=stop, wait=pause, reraise=True
@@ -90,13 +91,17 @@ class Connection:
             raise refusal
         if status == 429:
             error: Unavailable = Overloaded(refusal.message)
-        elif status >= 500 and (await self._exchange("GET", "/ready"))[0] == 200:
+        elif status >= 500 and await self._is_whole():
             error = Unavailable(refusal.message)
         else:
             self._has_answered |= status >= 500
             error = Unreachable(f"{self.url}: {refusal.message}")
         error.retry_after = retry_after
         raise error
+
+    async def _is_whole(self) -> bool:
+        status, reply, _ = await self._exchange("GET", "/ready")
+        return status == 200 and not reply.get("down")
 
     async def _exchange(
         self, method: str, path: str, data: bytes | None = None

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from jev_runtime.core.answers import Answer, Reason, Usage
 from jev_runtime.core.errors import CannotRead, Overloaded, Unavailable
@@ -11,6 +12,7 @@ from jev_runtime.core.questions import Context, Question
 from jev_runtime.core.reads import Ask, Reader, ReadSet, Round
 from jev_runtime.core.resampling import Policy, conclude, needs_another_read
 
+EMPTY = "the state has no words, numbers or images"
 logger = logging.getLogger(__name__)
 
 
@@ -30,6 +32,8 @@ async def first_reads(
 ) -> tuple[FirstReads, Round]:
     round_ = await read(context, [Ask(question, policy.first_draws) for question in questions])
     read_sets = dict(zip(questions, round_.read_sets, strict=True))
+    if context.is_empty:
+        read_sets = {q: replace(found, unreadable=EMPTY) for q, found in read_sets.items()}
     return FirstReads(context.on(round_.replica), read_sets, policy), round_
 
 
@@ -72,12 +76,14 @@ def reason_for(error: Exception, policy: Policy) -> Reason:
 def conclude_all(
     read_sets: Mapping[Question, ReadSet], policy: Policy, reason: Reason
 ) -> tuple[Answer, ...]:
-    return tuple(conclude(so_far, policy, reason) for so_far in read_sets.values())
+    return tuple(
+        conclude(so_far, policy.for_question(q), reason) for q, so_far in read_sets.items()
+    )
 
 
 def _due(read_sets: Mapping[Question, ReadSet], policy: Policy) -> list[Ask]:
     return [
         Ask(question, range(len(so_far.reads), len(so_far.reads) + 1))
         for question, so_far in read_sets.items()
-        if needs_another_read(so_far, policy)
+        if needs_another_read(so_far, policy.for_question(question))
     ]

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Protocol
 
 from msgspec.structs import replace
@@ -20,7 +21,7 @@ from jev_runtime.core.escalation import Escalation
 from jev_runtime.core.query import Query
 from jev_runtime.core.questions import Content, Context, Question
 from jev_runtime.core.reads import Ask, RawAsk, RawRead, Round, Thought
-from jev_runtime.core.resampling import Policy, conclude
+from jev_runtime.core.resampling import Policy
 from jev_runtime.core.vectors import Vectors
 
 # Re-reads and escalation get this share of the time left, so that a reply still goes out.
@@ -79,6 +80,7 @@ class _Run:
         self._context, self._policy = query.context, query.policy
         self._usage = Usage()
         self._warnings: list[str] = []
+        self._lost_escalation = False  # for a reason that may pass
         self._clock = asyncio.get_running_loop().time
         self._deadline = self._clock() + seconds
 
@@ -94,20 +96,21 @@ class _Run:
         self._first, round_ = await first_reads(self._context, distinct, self._policy, read)
         self._context, self._busy = self._first.context, round_.busy
         self._usage += round_.usage
-        return {
-            q: conclude(reads, self._policy, "shed") for q, reads in self._first.read_sets.items()
-        }
+        answers = conclude_all(self._first.read_sets, self._policy, "shed")
+        return dict(zip(distinct, answers, strict=True))
 
     def second_looks(self) -> list[Callable[[Answers], Awaitable[Answers]]]:
+        if self._context.is_empty:
+            return []
         if self._ladder and not self._ladder[0].reread_first:
-            return [self._escalate, self._reread]
+            return [partial(self._escalate, before_rereads=True), self._reread]
         return [self._reread, self._escalate]
 
     def decision(self, answers: Mapping[str, Answer]) -> Decision:
         ordered = {id_: answers[id_] for id_ in self._query.questions if id_ in answers}
         skipped = tuple(id_ for id_ in self._query.questions if id_ not in answers)
         warnings = (*_warnings(ordered), *dict.fromkeys(self._warnings))
-        thought, lost = self._context.thought, bool(self._warnings)
+        thought, lost = self._context.thought, self._lost_escalation
         return Decision(ordered, self._usage, warnings, skipped, thought, lost_escalation=lost)
 
     async def _reread(self, answers: Answers) -> Answers:
@@ -127,9 +130,11 @@ class _Run:
         self._usage += answered.usage
         return dict(zip(due, answered.answers, strict=True))
 
-    async def _escalate(self, answers: Answers) -> Answers:
+    async def _escalate(self, answers: Answers, before_rereads: bool = False) -> Answers:
         stronger: Answers = {}
         for step in self._ladder:
+            if stronger or not before_rereads:  # an overload must not spill into a costlier pool
+                answers = {q: a for q, a in answers.items() if a.certainty.reason != "shed"}
             asked = list(answers)
             chosen = [asked[index] for index in step.budget.choose(list(answers.values()))]
             if not chosen or not (answers := await self._ask_pool(step, chosen)):
@@ -149,6 +154,7 @@ class _Run:
         except (CannotRead, Unavailable, TimeoutError) as error:
             if isinstance(error, Overloaded | TimeoutError) and not self._policy.degrade:
                 raise
+            self._lost_escalation |= not isinstance(error, CannotRead)
             cause = error.args[0] if error.args else "it took too long"
             self._warnings.append(f"could not escalate to {step.pool}: {cause}")
             return {}

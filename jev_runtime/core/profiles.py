@@ -3,19 +3,18 @@
 import hashlib
 import json
 import math
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal, Protocol
 
+from msgspec import to_builtins
 from msgspec.structs import replace
 from pydantic import BaseModel, Field, ValidationError
 
 from jev_runtime.core.answers import Answer, Decision
 from jev_runtime.core.query import Query
 from jev_runtime.core.questions import Question
+from jev_runtime.core.resampling import READ_METHOD
 from jev_runtime.core.validation import Share, describe
-
-# Raise this with any change to a prompt or to the draws: it makes all profiles stale.
-READ_METHOD = 1
 
 Setup = dict[str, Any]
 
@@ -34,11 +33,12 @@ class Calibrated(BaseModel):
     max_error: Share
     confidence: Share
     rows: int
+    rescale: bool = True  # if not, the temperature serves only to compare with the threshold
 
 
 class Profile(BaseModel):
     format: Literal["jev-serve-profile"]
-    version: Literal[1]
+    version: Literal[1, 2]
     setup: Setup
     questions: list[Calibrated]
 
@@ -56,7 +56,7 @@ def question_digest(question: Question) -> str:
     return digest_of([question.kind, question.instructions.text, options])
 
 
-def setup_of(query: Query, pool: Identified) -> Setup:
+def setup_of(query: Query, pool: Identified, escalation: Sequence[Any] = ()) -> Setup:
     """All that shapes an answer, besides the state and the question. Part of the stored format."""
     context, policy = query.context, query.policy
     depends_on_others = context.joint or query.think or query.links
@@ -67,8 +67,13 @@ def setup_of(query: Query, pool: Identified) -> Setup:
         else [digest]
         for id_, digest in digests.items()
     )
+    conditions = sorted(
+        [digests[id_], digests[other], sorted(options)]
+        for id_, link in query.links.items()
+        for other, options in link.ask_if
+    )
     return {
-        "method": READ_METHOD,
+        "method": policy.method,
         **pool.identity,
         "instructions": digest_of(context.instructions.text),
         "layout": context.layout,
@@ -83,6 +88,10 @@ def setup_of(query: Query, pool: Identified) -> Setup:
         "min_lead": policy.min_lead,
         "min_agreement": policy.min_agreement,
         "min_label_mass": policy.min_label_mass,
+        "ask_if": digest_of(conditions) if conditions else None,
+        # Each step: the stronger pool's identity, `reread_first` and `budget`.
+        "escalation": list(escalation) if query.escalate else [],
+        "caller": query.caller,
     }
 
 
@@ -97,49 +106,90 @@ def tempered(
     return tuple(weight / total for weight in weights)
 
 
+def with_profile_methods(
+    query: Query,
+    pool: Identified,
+    profiles: Sequence[Profile],
+    skip: Container[str],
+    escalation: Sequence[Any],
+) -> Query:
+    """Holds each calibrated question to the method of reading that it was calibrated with."""
+    if all(profile.setup.get("method") == query.policy.method for profile in profiles):
+        return query
+    setup, questions = setup_of(query, pool, escalation), dict(query.questions)
+    for id_ in questions:
+        found = None if id_ in skip else _closest(id_, questions[id_], setup, profiles)
+        if found and found[0] == ["method"] and found[1]["method"] in range(1, READ_METHOD + 1):
+            questions[id_] = replace(questions[id_], method=found[1]["method"])
+    return replace(query, questions=questions)
+
+
 def apply_profiles(
     decision: Decision,
     query: Query,
     pool: Identified,
     profiles: Iterable[Profile],
     skip: Container[str] = (),
+    escalation: Sequence[Any] = (),
 ) -> Decision:
-    setup = setup_of(query, pool)
-    entries = [(profile.setup, entry) for profile in profiles for entry in profile.questions]
+    setup, profiles = setup_of(query, pool, escalation), list(profiles)
     answers, warnings = dict(decision.answers), list(decision.warnings)
     for id_, answer in decision.answers.items():
-        if id_ in skip:
+        question = query.questions[id_]
+        as_read = setup | {"method": query.policy.for_question(question).method}
+        if id_ in skip or not (found := _closest(id_, question, as_read, profiles)):
             continue
-        digest = question_digest(query.questions[id_])
-        candidates = [
-            (changes_in(setup | {"question": digest}, then | {"question": entry.question}), entry)
-            for then, entry in entries
-            if digest == entry.question or id_ == entry.id
-        ]
-        if not candidates:
-            continue
-        changes, entry = min(candidates, key=lambda candidate: len(candidate[0]))
+        changes, then, entry = found
         if changes:
             warnings.append(
                 f"the calibration of {id_!r} is stale and was not applied; "
                 f"these have changed: {', '.join(changes)}"
             )
+        elif decision.lost_escalation or not may_accept(to_builtins(answer.certainty), then):
+            answers[id_] = replace(answer, certainty=replace(answer.certainty, accept=False))
         else:
             answers[id_] = _calibrated(answer, entry)
     return replace(decision, answers=answers, warnings=tuple(warnings))
 
 
 def changes_in(now: Setup, then: Setup) -> list[str]:
-    return [key for key in now if now[key] != then.get(key)]
+    """What an earlier release did not record cannot count as changed."""
+    return [key for key in now if key != "caller" and now[key] != then.get(key, now[key])]
+
+
+def may_accept(certainty: Mapping[str, Any], setup: Setup) -> bool:
+    """Which answers a profile is certified on, and so may accept. `certainty` is `x_certainty`."""
+    if certainty.get("reason") in ("shed", "failed", "unreadable", "truncated"):
+        return False
+    steps = setup.get("escalation")
+    if steps and all(budget == 1 for _, _, budget in steps):
+        return True
+    if certainty.get("model"):
+        return False
+    # Under a budget, other traffic decides which doubtful answers stay, so none of them counts.
+    trusted = ("confident", "confirmed") if not steps or steps[0][1] else ("confident",)
+    return not steps or certainty["verdict"] in trusted
+
+
+def _closest(
+    id_: str, question: Question, setup: Setup, profiles: Iterable[Profile]
+) -> tuple[list[str], Setup, Calibrated] | None:
+    """The entry for this question, with what has changed. A bare id counts only for its own key."""
+    digest = question_digest(question)
+    found = [
+        (changes_in(setup | {"question": digest}, p.setup | {"question": e.question}), p.setup, e)
+        for p in profiles
+        for e in p.questions
+        if digest == e.question or (id_ == e.id and p.setup.get("caller", "") == setup["caller"])
+    ]
+    return min(found, key=lambda candidate: len(candidate[0]), default=None)
 
 
 def _calibrated(answer: Answer, entry: Calibrated) -> Answer:
-    certainty = answer.certainty
-    if certainty.model or certainty.reason in ("shed", "failed", "unreadable"):
-        return replace(answer, certainty=replace(certainty, accept=False))
-    probabilities = tempered(answer.probabilities, entry.temperature, entry.doubt_slope)
-    accept = entry.threshold is not None and max(probabilities) >= entry.threshold
-    return Answer(probabilities, replace(certainty, accept=accept), answer.warning)
+    scaled = tempered(answer.probabilities, entry.temperature, entry.doubt_slope)
+    accept = entry.threshold is not None and max(scaled) >= entry.threshold
+    probabilities = scaled if entry.rescale else answer.probabilities
+    return Answer(probabilities, replace(answer.certainty, accept=accept), answer.warning)
 
 
 def digest_of(value: Any) -> str:

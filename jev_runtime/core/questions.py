@@ -33,6 +33,11 @@ class Content(Struct, frozen=True):
         """Without JSON's punctuation, for a model that knows only prose."""
         return _flatten(json.loads(self.text), outermost=True) if self.is_json else self.text
 
+    @property
+    def says_something(self) -> bool:
+        """Whether it has a letter or a digit. In JSON, the names of fields do not count."""
+        return _says_something(json.loads(self.text) if self.is_json else self.text)
+
     def __bool__(self) -> bool:
         return bool(self.text)
 
@@ -58,6 +63,7 @@ class Question(Struct, frozen=True, cache_hash=True):
     options: tuple[Option, ...]
     alone: bool = False  # never on a shared canvas
     given: Content = Content()  # the answers that it depends on, written out
+    method: int | None = None  # of reading, if a profile holds it to an older one
 
     @classmethod
     def noul(cls, instructions: Any, yes: Any = None, no: Any = None) -> "Question":
@@ -94,6 +100,10 @@ class Context(Struct, frozen=True):
     pool: str = ""
     replica: str | None = None  # the one that holds the prefix, once a read has been made
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.images or self.state.says_something)
+
     def on(self, replica: str | None) -> "Context":
         return self if replica == self.replica else replace(self, replica=replica)
 
@@ -103,6 +113,12 @@ class Links(Struct, frozen=True):
 
     depends_on: tuple[str, ...] = ()
     ask_if: tuple[tuple[str, frozenset[int]], ...] = ()  # each id, and the options that will do
+
+
+def _says_something(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(_says_something, value.values() if isinstance(value, dict) else value))
+    return any(map(str.isalnum, value)) if isinstance(value, str) else value is not None
 
 
 def _flatten(value: Any, outermost: bool = False) -> str:

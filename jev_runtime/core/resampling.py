@@ -2,18 +2,25 @@
 
 import math
 from collections.abc import Sequence
-from statistics import fmean
+from statistics import NormalDist, fmean
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from jev_runtime.core.answers import Answer, Certainty, Reason, Verdict, likeliest
+from jev_runtime.core.questions import Question
 from jev_runtime.core.reads import Read, ReadSet
 
-# Two or three reads can look alike by luck, so the stopping rule assumes at least this
-# standard deviation of the lead between reads, and looks this many deviations ahead.
-LEAST_LEAD_SPREAD = 0.1
+# Raise this with any change to a prompt, the draws or the stopping rule, and keep the older ways
+# for the profiles that name them. 1 stops once the mean lead is safe; 2 also waits out dissent.
+READ_METHOD = 2
+
+# Two or three reads can look alike by luck, so the stopping rule assumes at least these standard
+# deviations between reads: of the lead, and of the log-odds of the top option against the next.
+LEAST_LEAD_SPREAD, LEAST_ODDS_SPREAD = 0.1, 1.5
 DEVIATIONS_AHEAD = 2.0
+DISSENT_RISK = 0.1  # that the reads left unmade would have turned `confirmed` into `disputed`
 
 
 class Policy(Struct, frozen=True):
@@ -27,6 +34,10 @@ class Policy(Struct, frozen=True):
     min_agreement: float
     min_label_mass: float
     degrade: bool
+    method: int = READ_METHOD
+
+    def for_question(self, question: Question) -> "Policy":
+        return replace(self, method=question.method) if question.method else self
 
     @property
     def first_draws(self) -> range:
@@ -42,14 +53,14 @@ def entropy(probabilities: Sequence[float]) -> float:
     return max(0.0, -math.fsum(p * math.log(p) for p in probabilities if p > 0))
 
 
-def needs_another_read(read_sets: ReadSet, policy: Policy) -> bool:
-    return _is_due(_Tally(read_sets.reads), read_sets, policy)
+def needs_another_read(read_set: ReadSet, policy: Policy) -> bool:
+    return _is_due(_Tally(read_set.reads), read_set, policy)
 
 
-def conclude(read_sets: ReadSet, policy: Policy, cut_short: Reason | None = None) -> Answer:
+def conclude(read_set: ReadSet, policy: Policy, cut_short: Reason | None = None) -> Answer:
     """The answer that the reads give. `cut_short` is the reason to give if more were due."""
-    tally = _Tally(read_sets.reads)
-    verdict, reason = _judge(tally, read_sets, policy, cut_short)
+    tally = _Tally(read_set.reads)
+    verdict, reason = _judge(tally, read_set, policy, cut_short)
     reread = tally.count > 1
     certainty = Certainty(
         entropy=tally.entropy,
@@ -60,7 +71,7 @@ def conclude(read_sets: ReadSet, policy: Policy, cut_short: Reason | None = None
         verdict=verdict,
         reason=reason,
     )
-    return Answer(tally.mean, certainty, read_sets.unreadable)
+    return Answer(tally.mean, certainty, read_set.unreadable)
 
 
 class _Tally:
@@ -111,16 +122,31 @@ class _Tally:
         # How far the mean of all `auto_max` reads may yet land from the mean so far.
         drift = DEVIATIONS_AHEAD * spread * math.sqrt(1 / self.count - 1 / policy.auto_max)
         if self.is_confirmed(policy):
-            return self.lead - drift >= policy.min_lead
+            safe = policy.method == 1 or self._dissent_risk(policy) < DISSENT_RISK
+            return safe and self.lead - drift >= policy.min_lead
         best_agreement = (self.votes + policy.auto_max - self.count) / policy.auto_max
         hopeless = best_agreement < policy.min_agreement or self.lead + drift < policy.min_lead
         return hopeless and self.lead > drift
 
+    def _dissent_risk(self, policy: Policy) -> float:
+        """A bound on the chance that too many of the remaining reads choose another option."""
+        left = policy.auto_max - self.count
+        spare = self.votes + left - math.ceil(policy.min_agreement * policy.auto_max - 1e-9)
+        if spare >= left:
+            return 0
+        rivals = [max(p for i, p in enumerate(row) if i != self.top) for row in self.rows]
+        odds = [
+            math.log((row[self.top] + 1e-9) / (p + 1e-9))
+            for row, p in zip(self.rows, rivals, strict=True)
+        ]
+        spread = max(_deviation(odds), LEAST_ODDS_SPREAD) * math.sqrt(1 + 1 / self.count)
+        return left * NormalDist(fmean(odds), spread).cdf(0) / (spare + 1)
 
-def _is_due(tally: _Tally, read_sets: ReadSet, policy: Policy) -> bool:
+
+def _is_due(tally: _Tally, read_set: ReadSet, policy: Policy) -> bool:
     if policy.samples != "auto" or tally.count >= policy.auto_max:
         return False
-    if read_sets.exhausted or read_sets.unreadable:
+    if read_set.exhausted or read_set.unreadable:
         return False
     if tally.count > 1:
         return not tally.is_settled(policy)
@@ -131,17 +157,17 @@ def _is_due(tally: _Tally, read_sets: ReadSet, policy: Policy) -> bool:
 
 
 def _judge(
-    tally: _Tally, read_sets: ReadSet, policy: Policy, cut_short: Reason | None
+    tally: _Tally, read_set: ReadSet, policy: Policy, cut_short: Reason | None
 ) -> tuple[Verdict, Reason | None]:
-    if read_sets.unreadable:
+    if read_set.unreadable:
         return "unconfirmed", "unreadable"
-    if cut_short and _is_due(tally, read_sets, policy):
+    if cut_short and _is_due(tally, read_set, policy):
         return "unconfirmed", cut_short
     if tally.count > 1:
         return ("confirmed" if tally.is_confirmed(policy) else "disputed"), None
     if tally.is_confident(policy):
         return "confident", None
-    would_reread = len(policy.first_draws) > 1 or _is_due(tally, ReadSet(read_sets.reads), policy)
+    would_reread = len(policy.first_draws) > 1 or _is_due(tally, ReadSet(read_set.reads), policy)
     return "unconfirmed", "no_variation" if would_reread else "off"
 
 

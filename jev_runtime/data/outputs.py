@@ -28,11 +28,23 @@ def check_output(path: Path, *inputs: Path) -> None:
 
 
 @contextmanager
+def naming(path: Path, instead_of: Path | None = None) -> Iterator[None]:
+    """A failed write, as on a full disk, does not say which file it was."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename in (None, str(instead_of)):
+            error.filename = path
+        raise
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     draft = path.with_name(f".{path.name}.draft")
     try:
-        yield draft
-        draft.replace(path)
+        with naming(path, instead_of=draft):
+            yield draft
+            draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
 

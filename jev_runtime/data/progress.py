@@ -1,65 +1,100 @@
-"""The replies so far, one line a row, from which `classify` resumes. A stored format."""
+"""The replies so far, from which `classify` resumes. A stored format.
+
+After a header, each line is the reply to the next row, or with `redo` replaces an earlier one.
+"""
 
 import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import portalocker
 
 from jev_runtime.core.errors import BadInput
+from jev_runtime.data.outputs import naming
 
-FORMAT = {"format": "jev-serve-progress", "version": 1}
+FORMAT = {"format": "jev-serve-progress", "version": 2}
+
+Entry = dict[str, Any]
 
 
 class Progress:
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
+    def __init__(self, path: Path, file: BinaryIO) -> None:
+        self._path, self._file = path, file
+        self.header = _parsed(file.readline())
         self.count = 0
-        # A crash can leave half a line at the end.
-        end = file.tell()
-        for line in file:
-            if _parsed(line) is None:
-                break
-            self.count, end = self.count + 1, end + len(line)
-        file.truncate(end)
+        self.to_redo: set[int] = set()  # places of rows that failed for a passing reason
+        self._redone: dict[int, int] = {}  # where the later reply of each is in the file
+        self._end = file.tell() if self.header else 0
+        for line in file if self.header else ():
+            if (entry := _parsed(line)) is None:
+                break  # a crash can leave half a line at the end
+            self._note(entry, len(line))
 
-    def append(self, entry: dict[str, Any]) -> None:
-        self._file.write(json.dumps(entry).encode() + b"\n")
+    def start(self, run: Entry) -> None:
+        """Afresh. `run` tells this run from others."""
+        self.header, self.count, self.to_redo, self._redone = FORMAT | run, 0, set(), {}
+        self._end = 0
+        self._end = self._write(self.header)
+
+    def append(self, entry: Entry, place: int) -> None:
+        if place < self.count:
+            entry = entry | {"redo": place}
+        if self.header and self.header["version"] == 1:
+            self._file.seek(0)  # so that the first release does not misread what follows
+            self.header["version"] = FORMAT["version"]
+            self._file.write(json.dumps(self.header).encode())
+        self._note(entry, self._write(entry))
+
+    def entries(self) -> Iterator[Entry]:
+        with self._path.open("rb") as lines:
+            firsts = (
+                entry for entry in map(json.loads, islice(lines, 1, None)) if "redo" not in entry
+            )
+            for place, entry in enumerate(islice(firsts, self.count)):
+                if place in self._redone:
+                    self._file.seek(self._redone[place])
+                    entry = json.loads(self._file.readline())
+                yield entry
+
+    def _write(self, entry: Entry) -> int:
+        line = json.dumps(entry).encode() + b"\n"
+        self._file.seek(self._end)
+        self._file.truncate()
+        self._file.write(line)
         self._file.flush()
-        self.count += 1
+        return len(line)
 
-    def entries(self) -> Iterator[dict[str, Any]]:
-        self._file.seek(0)
-        self._file.readline()
-        return map(json.loads, self._file)
+    def _note(self, entry: Entry, size: int) -> None:
+        if (place := entry.get("redo")) is None:
+            place, self.count = self.count, self.count + 1
+        else:
+            self._redone[place] = self._end
+        self._end += size
+        # Version 1 did not say which errors would pass.
+        if "error" in entry and entry.get("passing", True):
+            self.to_redo.add(place)
+        else:
+            self.to_redo.discard(place)
 
 
 @contextmanager
-def open_progress(path: Path, run: dict[str, Any], restart: bool) -> Iterator[Progress]:
-    """`run` tells this run from others. The file is removed if the block ends without an error."""
-    with path.open("a+b") as file:
+def open_progress(path: Path) -> Iterator[Progress]:
+    """The file is removed if the block ends without an error, and no row is left to redo."""
+    path.touch()
+    with naming(path), path.open("r+b") as file:
         try:
             portalocker.lock(file, portalocker.LOCK_EX | portalocker.LOCK_NB)
         except portalocker.AlreadyLocked:
             raise BadInput(f"another run is writing {path}") from None
-        file.seek(0)
-        first, expected = file.readline(), FORMAT | run
-        if restart or not first.endswith(b"\n"):
-            file.truncate(0)
-            file.write(json.dumps(expected).encode() + b"\n")
-            file.flush()
-        elif changed := [k for k, v in expected.items() if (_parsed(first) or {}).get(k) != v]:
-            raise BadInput(
-                f"{path} is from a run with another {' and '.join(changed)}; --restart discards it"
-            )
-        yield Progress(file)
-        os.unlink(path)
+        yield (progress := Progress(path, file))
+        if not progress.to_redo:
+            path.unlink()
 
 
-def _parsed(line: bytes) -> dict[str, Any] | None:
+def _parsed(line: bytes) -> Entry | None:
     try:
         return dict(json.loads(line)) if line.endswith(b"\n") else None
     except (ValueError, TypeError):

@@ -100,7 +100,8 @@ class Decider:
         check_limits(parsed, self.settings.limits)
         name, context = target.pool.served_name, parsed.query.context
         context = replace(context, pool=name, cache_salt=cache_salt(tenant, context.cache_salt))
-        query, pool = replace(parsed.query, context=context), self._pools[name]
+        caller = hashlib.sha256(tenant).hexdigest()[:16] if tenant else ""
+        query, pool = replace(parsed.query, context=context, caller=caller), self._pools[name]
         try:
             decision = await (
                 decide_with(target.task, query, pool) if target.task else pool.ask(query)
@@ -143,7 +144,10 @@ def cache_salt(tenant: bytes, asked: str | None) -> str | None:
 def _located(error: CannotRead, parsed: Parsed | None) -> InvalidRequest:
     where: Location = (str(error.subject),)
     if parsed and isinstance(error.subject, Question):
-        as_sent, questions = replace(error.subject, given=Content()), parsed.query.questions
+        as_sent, questions = (
+            replace(error.subject, given=Content(), method=None),
+            parsed.query.questions,
+        )
         # A task's question is read in the task's wording, which the request may not have.
         where = next(
             (parsed.locations[i] for i in questions if questions[i] == as_sent), ("questions",)

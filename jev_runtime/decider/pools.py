@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from jev_runtime.core.answers import Decision
 from jev_runtime.core.decide import Backend, decide
 from jev_runtime.core.escalation import Budget, Escalation
-from jev_runtime.core.profiles import Profile, Setup, apply_profiles, setup_of
+from jev_runtime.core.profiles import Profile, Setup, apply_profiles, setup_of, with_profile_methods
 from jev_runtime.core.query import Query
 from jev_runtime.core.questions import Content
 from jev_runtime.core.vectors import Vectors
@@ -31,8 +31,9 @@ class ServedPool:
         self._seconds = settings.limits.deadline_seconds
         # Under a budget, what escalates depends on other traffic, and so cannot be measured.
         self._sure_ladder = list(takewhile(lambda step: step.budget.share == 1, ladder))
-        self._stronger = [
-            [settings.all_pools[s.pool].identity, s.reread_first] for s in self._sure_ladder
+        self._steps = [
+            [settings.all_pools[step.pool].identity, step.reread_first, step.budget.share]
+            for step in ladder
         ]
 
     async def encode(self, texts: Sequence[Content]) -> Vectors:
@@ -48,20 +49,23 @@ class ServedPool:
         ladder = (
             self._sure_ladder if any(id_ not in query.known for id_ in measured) else self._ladder
         )
+        pool, steps = self._pool, self._steps[: len(ladder)]
+        profiles = [profile.value for profile in self._profiles] if query.calibrated else []
+        if profiles:
+            query = with_profile_methods(query, pool, profiles, measured, steps)
         decision = await decide(query, self._backend, self._seconds, ladder)
         if not query.calibrated:
-            return replace(decision, setup=setup_of(query, self._pool))
-        if self._profiles:
-            profiles = (profile.value for profile in self._profiles)
-            return apply_profiles(decision, query, self._pool, profiles, skip=measured)
-        return decision
+            return replace(decision, setup=setup_of(query, pool, steps))
+        return (
+            apply_profiles(decision, query, pool, profiles, measured, steps)
+            if profiles
+            else decision
+        )
 
     def setup(self, query: Query) -> Setup:
         """All that shapes its answers to a task's question."""
         alone = replace(query, links={})  # no learned question sees another's answer
-        return setup_of(alone, self._pool) | {
-            "escalation": self._stronger if query.escalate else []
-        }
+        return setup_of(alone, self._pool, self._steps[: len(self._sure_ladder)])
 
 
 def served_pools(settings: Settings, backend: Backend) -> dict[str, ServedPool]:

@@ -42,7 +42,10 @@ class Supervisor:
                 finally:
                     self._calls.discard(call)
         except TimeoutError:
-            raise Unavailable("the engine has hung") from None
+            if call.expired():
+                raise Unavailable("the engine has hung") from None
+            self.note_progress()  # it answered, if only with an error of its own
+            raise Unavailable("a call inside the engine timed out") from None
         except CannotRead:
             if was_idle and not self._calls:  # the model was never asked
                 self._owing_since = None

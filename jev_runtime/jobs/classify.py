@@ -5,19 +5,21 @@ import logging
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import aclosing
-from itertools import islice
+from itertools import chain, count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from jev_runtime.client.connection import Document
 from jev_runtime.core.answers import likeliest
 from jev_runtime.core.errors import BadInput
+from jev_runtime.core.profiles import changes_in
 from jev_runtime.core.questions import Question
 from jev_runtime.data.outputs import SUFFIXES, json_text, write_table
-from jev_runtime.data.progress import Progress, open_progress
-from jev_runtime.jobs.job import Job, probabilities_of
+from jev_runtime.data.progress import FORMAT, Progress, open_progress
+from jev_runtime.jobs.job import Job, distrusted, probabilities_of
 
 DIGITS = 4
+SETUP = "model or read settings"
 ALWAYS = ("", "_probability", "_verdict", "_error")
 # In the output's order. Those not in ALWAYS appear if any row has them.
 ENDINGS = (
@@ -39,21 +41,56 @@ logger = logging.getLogger(__name__)
 FOR_TASKS = ("_reason", "_source")
 
 
-async def classify(job: Job, output: Path, prefix: str, restart: bool) -> dict[str, Counter[str]]:
-    """Returns how many rows got each verdict or mark, by question."""
+class Outcome(NamedTuple):
+    counts: dict[str, Counter[str]]  # by question: the rows with each verdict or mark
+    to_redo: int  # rows that failed for a passing reason
+
+
+async def classify(job: Job, output: Path, prefix: str, restart: bool) -> Outcome:
     if output.suffix.lower() not in SUFFIXES:
         raise BadInput(f"--output must end in one of {', '.join(SUFFIXES)}")
     _check_clashes(job, prefix)
-    path = output.with_name(f"{output.name}.progress")
-    with open_progress(path, _run(job, await job.trial()), restart) as progress:
-        if done := progress.count:
-            logger.warning(f"Resuming after {done} rows.")
-        rows = islice(job.table.rows(), done, None)
-        async with aclosing(job.replies(rows, {}, total=job.table.count, initial=done)) as replies:
+    path, run = (
+        output.with_name(f"{output.name}.progress"),
+        _run(job, await job.trial(escalate=False)),
+    )
+    with open_progress(path) as progress:
+        if restart or not progress.header:
+            progress.start(run)
+        fields = _fields_to_resume(progress.header or {}, run, path)
+        done, redo = progress.count, set(progress.to_redo)
+        if done:
+            logger.warning(
+                f"Resuming after {done} rows{f', {len(redo)} of them to redo' * bool(redo)}."
+            )
+        places = chain(sorted(redo), count(done))
+        rows = (row for place, row in enumerate(job.table.rows()) if place >= done or place in redo)
+        asking = job.replies(rows, fields, total=job.table.count, initial=done - len(redo))
+        async with aclosing(asking) as replies:
             async for reply in replies:
-                progress.append(reply)
+                progress.append(reply, next(places))
         _write(job, progress, output, prefix)
-        return _count(job, progress)
+        return Outcome(_count(job, progress), len(progress.to_redo))
+
+
+def _fields_to_resume(header: Document, run: Document, path: Path) -> Document:
+    """The rest of a run is read by the method that its start was."""
+    if header.get("format") != FORMAT["format"] or header.get("version") not in (
+        1,
+        FORMAT["version"],
+    ):
+        raise BadInput(
+            f"{path} is not a progress file that this release reads; --restart discards it"
+        )
+    then = header[SETUP]
+    changed = [key for key in run if key != SETUP and header.get(key) != run[key]]
+    if changes_in(run[SETUP] | {"method": then["method"]}, then):
+        changed.append(SETUP)
+    if changed:
+        raise BadInput(
+            f"{path} is from a run with another {' and '.join(changed)}; --restart discards it"
+        )
+    return {} if then["method"] == run[SETUP]["method"] else {"read_method": then["method"]}
 
 
 def _endings(job: Job) -> list[str]:
@@ -77,7 +114,7 @@ def _run(job: Job, trial: Document) -> dict[str, Any]:
         "input": [digest, job.table.columns, job.table.count],
         "state": [job.state_columns, job.truncate],
         "request": json_text(job.fields),
-        "model or read settings": trial["x_setup"],
+        SETUP: trial["x_setup"],
     }
 
 
@@ -85,7 +122,7 @@ def _cells(id_: str, question: Question, reply: Document) -> dict[str, Any]:
     """By ending."""
     if "error" in reply:
         return {"_verdict": "error", "_error": reply["error"]}
-    if (answer := reply["answers"].get(id_)) is None:
+    if (answer := distrusted(reply)["answers"].get(id_)) is None:
         return {"_verdict": "skipped"}
     probabilities, certainty = probabilities_of(answer), answer["x_certainty"]
     top = likeliest(probabilities)
@@ -127,7 +164,7 @@ def _write(job: Job, progress: Progress, output: Path, prefix: str) -> None:
     }
 
     def rows() -> Iterator[dict[str, Any]]:
-        for row, reply in zip(job.table.rows(), progress.entries(), strict=False):
+        for row, reply in zip(job.table.rows(), progress.entries(), strict=True):
             cells = added(reply)
             yield row.cells | {name: cells.get(key) for key, name in names.items()}
 

@@ -32,6 +32,7 @@ class Job:
     questions: dict[str, Question]
     fields: dict[str, Any]  # sent with every request
     truncate: bool
+    first_number: int | None  # of labels that are numbers
     connection: Connection
 
     @property
@@ -62,17 +63,17 @@ class Job:
             raise BadInput("it has no text")
         return cells if len(self.state_columns) > 1 else next(iter(cells.values()))
 
-    async def trial(self) -> Document:
+    async def trial(self, **fields: Any) -> Document:
         """The reply to an empty state, which shows that the questions can be asked."""
         try:
-            return await self._decide("", calibrated=False, escalate=False)
+            return await self._decide("", calibrated=False, **fields)
         except InvalidRequest as error:
             raise BadInput(f"the service refuses the questions: {error}") from None
 
     async def replies(
         self, rows: Iterable[Row], fields: Document, **progress_bar: Any
     ) -> AsyncGenerator[Document, None]:
-        """In order. A row that cannot be answered gives `error` in place of `answers`."""
+        """In order. A row that cannot be answered gives `error`, and whether that is `passing`."""
         asking = (asyncio.ensure_future(self._ask(row, fields)) for row in rows)
         tasks = deque(islice(asking, LOOK_AHEAD * self.connection.concurrency))
         try:
@@ -92,7 +93,10 @@ class Job:
         except (BadInput, RequestError, Unavailable) as error:
             if isinstance(error, Unreachable) or getattr(error, "status", 0) in (401, 403, 404):
                 raise
-            return {"error": f"row {row.number}: {error}"}
+            return {
+                "error": f"row {row.number}: {error}",
+                "passing": isinstance(error, Unavailable),
+            }
 
     async def _decide(self, state: Any, **fields: Any) -> Document:
         """A reply to a shortened state has `truncated` set."""
@@ -103,12 +107,22 @@ class Job:
             )
             try:
                 reply = await self.connection.request("POST", "/v1/systemone", body)
-                return reply | {"truncated": sent is not state}
+                return distrusted(reply | {"truncated": sent is not state})
             except RequestError as error:
                 fits = _share_that_fits(error) if self.truncate else None
                 if fits is None or (shorter := _shortened(sent, fits)) == sent:
                     raise
                 sent = shorter
+
+
+def distrusted(reply: Document) -> Document:
+    """What was cut from a state may have been what decides."""
+    for answer in reply["answers"].values() if reply.get("truncated") else ():
+        certainty = answer["x_certainty"]
+        certainty |= {"verdict": "unconfirmed", "reason": "truncated"}
+        if "accept" in certainty:
+            certainty["accept"] = False
+    return reply
 
 
 def probabilities_of(answer: dict[str, Any]) -> list[float]:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from jev_runtime.client.connection import Document
-from jev_runtime.core.errors import BadInput
-from jev_runtime.data.labels import match_labels
+from jev_runtime.core.errors import BadInput, Unavailable
+from jev_runtime.data.labels import label_key, match_labels
 from jev_runtime.data.outputs import text_of
 from jev_runtime.data.table import Row, is_missing
 from jev_runtime.jobs.job import Job, probabilities_of
@@ -32,10 +32,12 @@ def read_labels(job: Job) -> Labelled:
     for id_, column in job.label_columns.items():
         cells = [row.cells.get(column) for row in rows]
         labels = [None if is_missing(cell) else text_of(cell) for cell in cells]
-        options = match_labels(job.questions[id_], set(filter(None, labels)), id_)
+        options = match_labels(job.questions[id_], set(filter(None, labels)), id_, job.first_number)
         truths[id_] = [options.get(label) if label else None for label in labels]
         unmatched[id_] = Counter(label for label in labels if label and label not in options)
         listed = ", ".join(f"{label[:40]!r} ({n})" for label, n in unmatched[id_].most_common(10))
+        if any(label_key(label).isdigit() for label in unmatched[id_]) and job.first_number is None:
+            listed += ". If numbers count the options in their order, add --labels-from 0, or 1"
         if not options:
             raise BadInput(f"no label in {column!r} is an option of {id_!r}. {listed}")
         if listed:
@@ -48,7 +50,19 @@ def read_labels(job: Job) -> Labelled:
 
 
 async def ask_all(job: Job, rows: Sequence[Row], title: str, **fields: Any) -> list[Document]:
-    return [reply async for reply in job.replies(rows, fields, total=len(rows), desc=title)]
+    """Rows that fail for passing reasons are the hard ones, so no figure may go without them."""
+    replies, due = dict[int, Document](), list(range(len(rows)))
+    for _ in range(2):
+        asked = job.replies([rows[place] for place in due], fields, total=len(due), desc=title)
+        replies.update(zip(due, [reply async for reply in asked], strict=True))
+        due = [p for p in due if replies[p].get("passing") or replies[p].get("x_escalation_lost")]
+        if not due:
+            return list(replies.values())
+    first = replies[due[0]].get("error") or replies[due[0]]["x_warnings"][-1]
+    raise Unavailable(
+        f"{len(due)} rows failed for a passing reason, and figures without them would mislead; "
+        f"run this again. The first: {first}"
+    )
 
 
 def report_errors(replies: Sequence[Document]) -> None:

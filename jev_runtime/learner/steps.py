@@ -194,7 +194,7 @@ class _Question:
         def guess() -> list[Guess]:
             guesses, every = [], self.texts.vectors
             for chunk in np.array_split(rows.places, -(-len(rows) // CHUNK)):
-                seen = every[chunk], every[chunk] @ every.T, [self.contents[i].plain for i in chunk]
+                seen = every[chunk], every[chunk] @ every.T, [self.contents[i] for i in chunk]
                 guesses += guesses_of(head, learned.least_likeness, *seen)
             return guesses
 

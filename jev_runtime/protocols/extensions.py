@@ -26,6 +26,7 @@ class DecisionFields(TypedDict):
     x_warnings: list[str]
     x_skipped: list[str]
     x_thought: NotRequired[str]
+    x_escalation_lost: NotRequired[bool]
     x_setup: NotRequired[dict[str, Any]]
 
 
@@ -44,6 +45,8 @@ def decision_fields(decision: Decision) -> DecisionFields:
     }
     if decision.thought is not None:
         fields["x_thought"] = decision.thought
+    if decision.lost_escalation:
+        fields["x_escalation_lost"] = True
     if decision.setup is not None:
         fields["x_setup"] = decision.setup
     return fields

@@ -11,7 +11,15 @@ from jev_runtime.core.errors import Location, clip, dotted
 from jev_runtime.core.query import Query
 from jev_runtime.core.questions import Content, Context, Layout, Links, Question
 from jev_runtime.core.resampling import Policy
-from jev_runtime.core.validation import Nats, ReadCount, Samples, Steps, Think, one_error
+from jev_runtime.core.validation import (
+    Nats,
+    ReadCount,
+    ReadMethod,
+    Samples,
+    Steps,
+    Think,
+    one_error,
+)
 from jev_runtime.protocols.images import Attachments
 from jev_runtime.settings.sections import ReadSettings
 
@@ -83,6 +91,7 @@ class ReadFields(WireModel):
     degrade: bool | None = Field(None, description="If false, an error in place of shed re-reads.")
     escalate: bool | None = Field(None, description="If false, no stronger model is asked.")
     calibrated: bool | None = Field(None, description="If false, no profile is applied.")
+    read_method: ReadMethod | None = Field(None, description="1 stops re-reading sooner than 2.")
     images: list[str] | None = Field(None, description="Data URLs, shown ahead of the state.")
     cache_salt: Salt | None = Field(
         None, description="Only requests with the same salt share cached prefixes."
@@ -128,6 +137,7 @@ class ReadFields(WireModel):
             min_agreement=defaults.min_agreement,
             min_label_mass=defaults.min_label_mass,
             degrade=chosen("degrade"),
+            method=chosen("read_method"),
         )
         return Query(
             context,

@@ -5,11 +5,13 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from jev_runtime.core.questions import MAX_OPTIONS, Layout
+from jev_runtime.core.resampling import READ_METHOD
 from jev_runtime.core.validation import (
     Count,
     Delay,
     Nats,
     ReadCount,
+    ReadMethod,
     Samples,
     Seconds,
     Section,
@@ -35,6 +37,7 @@ class ReadSettings(Section):
     degrade: bool = True
     escalate: bool = True
     calibrated: bool = True
+    read_method: ReadMethod = READ_METHOD
 
     threshold_share: Share = 0.4  # of ln(options); the gate while auto_threshold is unset
     min_lead: Annotated[float, Field(gt=0, le=1)] = 0.3  # of the top option over the next

@@ -91,11 +91,15 @@ def is_usable(answer: Answer) -> bool:
 
 
 def guesses_of(
-    head: Head, least_likeness: float, vectors: Array, likeness: Array, texts: Sequence[str]
+    head: Head, least_likeness: float, vectors: Array, likeness: Array, texts: Sequence[Content]
 ) -> list[Guess]:
-    found = zip(*head.predict(vectors, likeness, list(map(spelling_of, texts))), texts, strict=True)
+    found = zip(
+        *head.predict(vectors, likeness, [spelling_of(text.plain) for text in texts]),
+        texts,
+        strict=True,
+    )
     return [
-        Guess(tuple(row.tolist()), bool(nearest >= least_likeness) and any(map(str.isalnum, text)))
+        Guess(tuple(row.tolist()), bool(nearest >= least_likeness) and text.says_something)
         for row, nearest, text in found
     ]
 
@@ -118,7 +122,7 @@ async def _guess(
         return {}
 
     def guess() -> dict[str, Guess]:
-        seen = vectors.rows, vectors.rows @ version.exemplars.T, [query.context.state.plain]
+        seen = vectors.rows, vectors.rows @ version.exemplars.T, [query.context.state]
         return {
             id_: guesses_of(
                 version.heads[own], version.manifest.learned[own].least_likeness, *seen

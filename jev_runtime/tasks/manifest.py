@@ -8,7 +8,7 @@ from jev_runtime.core.profiles import Setup
 from jev_runtime.core.validation import Share
 from jev_runtime.tasks.definition import Definition
 
-CONFIDENCE = 0.9  # that `max_error` holds
+CONFIDENCE = 0.95  # that `max_error` holds
 
 
 class _Part(BaseModel):

@@ -1,4 +1,5 @@
 import json
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -134,4 +135,6 @@ def test_ready_follows_the_backend_and_health_does_not():
     client = api_client(backend)
     assert client.get("/ready").status_code == 200
     backend.coordinator_up = False
+    assert client.get("/ready").json() == {"status": "ready", "down": ["coordinator"]}
+    backend.check_ready = AsyncMock(side_effect=Unavailable("no engine"))
     assert (client.get("/ready").status_code, client.get("/health").status_code) == (503, 200)

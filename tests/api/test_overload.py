@@ -98,3 +98,14 @@ def test_an_engine_has_hung_only_when_it_finishes_nothing(callers_give_up):
             await call
 
     asyncio.run(scenario())
+
+
+def test_an_engines_own_timeout_is_no_hang():
+    async def scenario():
+        async def timing_out():
+            raise TimeoutError
+
+        with pytest.raises(Unavailable, match="inside the engine"):
+            await Supervisor(10).run(timing_out())
+
+    asyncio.run(scenario())

@@ -7,6 +7,7 @@ import yaml
 from click.testing import CliRunner
 
 from jev_runtime.cli.main import main
+from jev_runtime.client import connection
 from jev_runtime.engines.contract import check_fit
 from tests.support.scripted import ScriptedBackend, api_client
 from tests.support.serving import wait_until
@@ -67,6 +68,7 @@ class Desk:
 @pytest.fixture
 def desk(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(connection, "JITTER", (0.01, 0.02))  # retries need not wait here
     desk = Desk(tmp_path)
     server = uvicorn.Server(
         uvicorn.Config(desk, log_level="error", lifespan="off", interface="asgi3")

@@ -13,6 +13,7 @@ import pyarrow.parquet
 import pytest
 from starlette.responses import PlainTextResponse
 
+from jev_runtime.client import connection
 from jev_runtime.core.errors import Overloaded, Unavailable
 from tests.support.serving import free_port, wait_until
 
@@ -48,7 +49,7 @@ def test_rows_keep_their_order_and_a_bad_one_gets_its_own_error(desk):
     desk.run("classify", "in.csv", *OPTIONS, "--truncate")
     long = output()[2]
     assert (long["text"], long["q"], long["q_truncated"]) == ("dog" * 300, "big_dog", "true")
-    assert output()[0]["q_truncated"] == ""
+    assert (output()[0]["q_truncated"], long["q_verdict"]) == ("", "unconfirmed")
 
 
 def test_the_state_is_one_column_several_or_the_row(desk):
@@ -165,3 +166,110 @@ def test_a_service_that_is_absent_or_locked_is_named(desk, monkeypatch):
     desk.run("classify", "in.csv", *OPTIONS, "--api-key", "k")
     desk.url = f"http://127.0.0.1:{free_port()}"
     assert "Is it running?" in desk.run("classify", "in.csv", *OPTIONS, fails=True).output
+
+
+def test_what_was_read_is_printed(desk):
+    write(["1", "dog"], ["2", "cat"])
+    said = desk.run("classify", "in.csv", *OPTIONS).stderr
+    assert "Read 2 rows of in.csv (commas; header: line 1). Columns: 'id', 'text'." in said
+    desk.run(
+        "classify", "in.csv", "--no-header", "--text-column", "column_2", "--output", "out.csv"
+    )
+    assert [row["column_2"] for row in output()] == ["text", "dog", "cat"]
+
+
+@pytest.mark.parametrize("rows", [3, 2000])
+def test_an_input_that_changes_during_the_run_stops_it_and_spoils_no_reply(desk, rows):
+    write(*([n, f"{'dog' if n % 2 else 'cat'} {n}"] for n in range(rows)))
+    whole = Path("in.csv").read_bytes()
+
+    async def edit(state):
+        if state == "dog 1":
+            await asyncio.to_thread(
+                Path("in.csv").write_bytes, whole.replace(b"0,cat 0\r\n", b"", 1)
+            )
+
+    desk.backend.before_read = edit
+    assert "in.csv changed" in desk.run("classify", "in.csv", *OPTIONS, fails=True).output
+    assert not Path("out.csv").exists()
+    desk.backend.before_read = None
+    Path("in.csv").write_bytes(whole)
+    desk.run("classify", "in.csv", *OPTIONS)
+    assert [row["q"] for row in output()] == [("cat", "big_dog")[n % 2] for n in range(rows)]
+
+
+@pytest.mark.parametrize("error", [Unavailable("gone"), TimeoutError()])
+def test_a_rerun_redoes_only_the_rows_that_failed_for_a_passing_reason(desk, error):
+    asked, failing = [], {"hard dog"}
+
+    async def note(state):
+        asked.append(state)
+        if state in failing:
+            raise error
+
+    desk.backend.before_read = note
+    write(["1", "cat"], ["2", "hard dog"], ["3", "dog" * 300], ["4", "dog"])
+    for _ in range(2):
+        assert "1 rows failed" in desk.run("classify", "in.csv", *OPTIONS, fails=True).output
+    assert [row["q"] for row in output()] == ["cat", "", "", "big_dog"]
+    asked.clear()
+    failing.clear()
+    desk.run("classify", "in.csv", *OPTIONS)
+    assert ([row["q"] for row in output()], asked) == (
+        ["cat", "big_dog", "", "big_dog"],
+        ["", "hard dog"],
+    )
+    assert not Path("out.csv.progress").exists()
+
+
+def test_a_coordinator_that_is_down_is_waited_for(desk):
+    tries = itertools.count()
+
+    async def recover(state):
+        desk.backend.coordinator_up = next(tries) > 3 * connection.ATTEMPTS
+
+    desk.backend.before_read = recover
+    write(["1", "dog @0.85"])
+    desk.run("classify", "in.csv", *OPTIONS)
+    assert output()[0]["q_verdict"] == "confirmed"
+
+
+def test_a_first_release_run_goes_on_by_its_own_method_and_its_errors_are_tried_again(desk):
+    async def stop_at_the_last(state):
+        if state.startswith("last"):
+            raise Unavailable("gone")
+
+    write(["1", "cat"], ["2", "last dog @0.85"])
+    desk.backend.before_read = stop_at_the_last
+    desk.run("classify", "in.csv", *OPTIONS, fails=True)
+    progress = Path("out.csv.progress")
+    header, first, failed = map(json.loads, progress.read_text().splitlines())
+    header["model or read settings"]["method"] = header["version"] = 1
+    del header["model or read settings"]["ask_if"], failed["passing"]
+    progress.write_text("".join(json.dumps(line) + "\n" for line in (header, first, failed)))
+
+    desk.run("classify", "in.csv", *OPTIONS, fails=True)
+    assert json.loads(progress.read_text().splitlines()[0]) == header | {"version": 2}
+    desk.backend.before_read = None
+    desk.backend.states.clear()
+    desk.run("classify", "in.csv", *OPTIONS)
+    assert (output()[1]["q_verdict"], desk.backend.states.count("last dog @0.85")) == (
+        "confirmed",
+        2,
+    )
+
+
+def test_a_run_without_any_answer_fails(desk):
+    write(["1", ""], ["2", "dog" * 300])
+    assert "no row got an answer" in desk.run("classify", "in.csv", *OPTIONS, fails=True).output
+    write()
+    assert "has no rows" in desk.run("classify", "in.csv", *OPTIONS, fails=True).output
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+def test_a_full_disk_is_named_with_its_file(desk, name):
+    write(["1", "dog"])
+    Path(f".{name}.draft").symlink_to("/dev/full")
+    said = desk.run("classify", "in.csv", "--output", name, fails=True).output.splitlines()[-1]
+    assert said.startswith(f"Error: {name}: ")
+    assert "No space left" in said

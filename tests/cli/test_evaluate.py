@@ -2,10 +2,12 @@ import json
 import random
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 from msgspec.structs import replace
 
+from jev_runtime.core.errors import Unavailable
 from jev_runtime.core.questions import Content, Question
 from jev_runtime.data.labels import match_labels
 from jev_runtime.settings import watched
@@ -45,12 +47,12 @@ def test_the_figures_are_right_and_text_stays_text(desk):
             "macro_f1": (4 / 5 + 2 / 3) / 2,
             "calibration_error": (3 * (0.99 - 2 / 3) + 0.15) / 4,
             "brier_score": (2 * 0.0002 + 0.045 + 2 * 0.99**2) / 4,
-            "reads_per_decision": 1.25,
+            "reads_per_decision": 1.75,
         }
     )
     assert outcome["accuracy_by_verdict"]["confirmed"]["rows"] == 1
     gates = outcome["rereading"]["gates"]
-    assert [gates[i]["reads_per_decision"] for i in (0, 5, 10)] == [2, 1.25, 1]
+    assert [gates[i]["reads_per_decision"] for i in (0, 5, 10)] == [2.5, 1.75, 1]
     assert (outcome["unmatched_labels"], "cow" in result.stderr) == ({"<b>cow": 1}, True)
     assert "label" not in "".join(desk.backend.states)
     page = Path("out.html").read_text()
@@ -124,3 +126,79 @@ def test_a_profile_goes_from_calibrate_into_the_service(desk, monkeypatch):
     ]:
         probability, accept, [warning] = ask(0.999, **changed)
         assert (probability, accept, warning.endswith(key)) == (pytest.approx(0.999), None, True)
+
+
+def test_class_numbers_have_a_way_in_that_the_error_names(desk):
+    write([("cat", 0), ("dog", 1), ("dog", 0)])
+    assert "--labels-from 0" in desk.run("evaluate", *LABELLED, fails=True).output
+    printed = desk.run("evaluate", *LABELLED, "--labels-from", "0", "--json", "--quick").stdout
+    assert json.loads(printed)["questions"]["q"]["figures"]["accuracy"]["value"] == 2 / 3
+
+
+@pytest.mark.parametrize("command", [["evaluate"], ["calibrate", "--output", "p.json"]])
+def test_no_figure_rests_on_a_sample_without_its_hard_rows(desk, command):
+    async def fail(state):
+        if "hard" in state:
+            raise Unavailable("gone")
+
+    desk.backend.before_read = fail
+    write([("cat", "cat"), ("hard", "big dog")])
+    result = desk.run(command[0], *LABELLED, *command[1:], fails=True)
+    assert (result.stdout, Path("p.json").exists(), "1 rows failed" in result.stderr) == (
+        "",
+        False,
+        True,
+    )
+
+
+def decide(desk, state, **fields):
+    body = {"state": state, "questions": yaml.safe_load(Path("q.yaml").read_text()), **fields}
+    return desk.client.post("/v1/systemone", json=body).json()["answers"]["q"]
+
+
+def test_a_temperature_that_makes_held_out_rows_worse_is_not_applied(desk):
+    # The rows that fit the temperature are all right by luck. The rest are as the model says.
+    fitting, held_out = np.split(np.random.default_rng(0).permutation(100), [30])
+    wrong = set(held_out[:7]) - set(fitting)
+    write((f"{n} @0.9", "big dog" if n in wrong else "cat") for n in range(100))
+    said = desk.run("calibrate", *LABELLED, "--output", "p.json", "--max-error", "0.3").stdout
+    assert "0.000, which a temperature did not improve" in said
+    desk.configure(profiles=["p.json"])
+    answer = decide(desk, "cat @0.9")
+    assert (answer["probabilities"]["cat"], answer["x_certainty"]["accept"]) == (
+        pytest.approx(0.9),
+        True,
+    )
+
+
+def test_a_shortened_or_empty_state_is_never_accepted(desk):
+    write((f"cat {n}", "cat") for n in range(100))
+    desk.run("calibrate", *LABELLED, "--output", "p.json", "--max-error", "0.2")
+    desk.configure(profiles=["p.json"])
+    write([("cat", ""), ("cat " * 200 + "but really a dog", ""), ("?!", "")])
+    desk.run("classify", "in.csv", "--text-column", "text", "--truncate", "--output", "out.jsonl")
+    rows = map(json.loads, Path("out.jsonl").read_text().splitlines())
+    assert [(row["q_verdict"], row["q_accept"]) for row in rows] == [
+        ("confident", True),
+        *[("unconfirmed", False)] * 2,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("strong", "budget", "accept"), [("cat", 1.0, True), ("dog", 1.0, False), ("cat", 0.5, False)]
+)
+def test_calibration_certifies_the_answers_that_escalation_gives(desk, strong, budget, accept):
+    first = {"name": "a", "engine": "cpu", "escalate_to": "b", "escalation": {"budget": budget}}
+    pools, read = [first, {"name": "b", "engine": "cpu"}], desk.backend.read
+    desk.configure(pools=pools)
+    desk.backend.read = lambda context, asks: read(
+        replace(context, state=Content(strong)) if context.pool == "b" else context, asks
+    )
+    write((f"cat {n} @{0.55 if n % 2 else 0.99}", "cat") for n in range(200))
+    desk.run("calibrate", *LABELLED, "--output", "p.json", "--max-error", "0.2")
+    desk.configure(pools=pools, profiles=["p.json"])
+    certainties = [decide(desk, f"cat {n} @0.55")["x_certainty"] for n in range(6)]
+    assert {certainty["accept"] for certainty in certainties} == {accept}
+    assert {certainty.get("model") for certainty in certainties} == (
+        {"b"} if budget == 1 else {"b", None}
+    )

@@ -103,3 +103,14 @@ tests:
         exp_alerts:
           - exp_labels: {severity: page}
             exp_annotations: {summary: "The store does not answer, so tasks cannot be loaded or changed."}
+  - interval: 1m
+    input_series:
+      - series: 'ray_jev_replicas{role="coordinator",pool="all"}'
+        values: 1x20 0x40
+    alert_rule_test:
+      - {alertname: JevNoCoordinator, eval_time: 20m, exp_alerts: []}
+      - alertname: JevNoCoordinator
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: ticket}
+            exp_annotations: {summary: "No coordinator is running, so uncertain answers are not read again."}

@@ -45,8 +45,8 @@ def test_a_state_returns_to_its_replica_and_a_hot_one_spills(fleet):
 
 def test_rereads_reach_the_first_reads_replica_even_after_a_spill(fleet):
     replies = fleet.load(bodies("pair"), clients=6).run(count=150)
-    assert {certainty["reads"] for certainty in certainties(replies)} == {2}
-    assert sum(map(cached, replies)) >= 0.99 * len(replies)
+    assert {certainty["reads"] for certainty in certainties(replies)} == {4}
+    assert sum(map(cached, replies)) >= 0.99 * 3 * len(replies)
 
 
 def test_sqlite_is_refused_on_several_nodes(fleet, tmp_path):
@@ -143,6 +143,20 @@ def test_a_disconnect_cancels_the_engines_work_and_a_hung_engine_is_replaced(fle
         fleet.wait_for("Engine-pair", 2, without=[hung])
     assert statuses(replies).keys() == {200}
     assert sound in fleet.replicas("Engine-pair")
+
+
+def test_a_read_on_a_frozen_replica_is_answered_by_the_other(fleet):
+    fleet.load(bodies("pair", SURE), clients=2).run(count=60)
+    before = fleet.replicas("Engine-pair")
+    frozen = psutil.Process(next(iter(before)))
+    frozen.suspend()
+    try:
+        replies = fleet.load(bodies("pair", SURE), clients=8).run(count=16)
+        # So the answers did not wait for Serve to find the fault.
+        assert fleet.replicas("Engine-pair") == before
+    finally:
+        frozen.resume()
+    assert statuses(replies) == {200: 16}
 
 
 def test_engines_and_coordinator_scale_with_load_and_fail_no_request(fleet):

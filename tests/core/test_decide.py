@@ -12,7 +12,7 @@ EASY, LEANING, TORN = map(Question.noul, ("easy", "leaning", "torn"))
 
 
 def script(question, draw):
-    yes = {EASY: 0.99, LEANING: 0.85, TORN: (0.3, 0.7)[draw % 2]}[question]
+    yes = {EASY: 0.99, LEANING: (0.85, 0.95, 0.97, 0.9)[draw], TORN: (0.3, 0.7)[draw % 2]}[question]
     return (yes, 1 - yes)
 
 
@@ -38,12 +38,12 @@ def test_each_round_is_one_call_with_only_the_unsettled_questions():
     assert asked(backend) == [
         [(EASY, [0]), (LEANING, [0]), (TORN, [0])],
         [(LEANING, [1]), (TORN, [1])],
-        [(TORN, [2])],
+        [(LEANING, [2]), (TORN, [2])],
         [(TORN, [3])],
     ]
     verdicts = {id_: answer.certainty.verdict for id_, answer in decision.answers.items()}
     assert verdicts == {"a": "confident", "b": "confirmed", "c": "disputed"}
-    assert decision.usage.input_tokens == 70
+    assert decision.usage.input_tokens == 80
 
 
 def test_a_fixed_number_of_samples_is_one_call():
@@ -73,11 +73,11 @@ def test_without_the_coordinator_first_reads_are_answered_as_unconfirmed():
 
 def test_a_failed_reread_keeps_the_reads_made_so_far():
     def failing(question, draw):
-        if draw == 2:
+        if draw == 3:
             raise Unavailable("gone")
         return script(question, draw)
 
     answers = run(ScriptedBackend(failing), {"b": LEANING, "c": TORN}).answers
     assert answers["b"].certainty.verdict == "confirmed"
-    assert (answers["c"].certainty.reads, answers["c"].certainty.reason) == (2, "failed")
-    assert answers["c"].probabilities == pytest.approx((0.5, 0.5))
+    assert (answers["c"].certainty.reads, answers["c"].certainty.reason) == (3, "failed")
+    assert answers["c"].probabilities == pytest.approx((1.3 / 3, 1.7 / 3))

@@ -76,6 +76,37 @@ def test_the_first_answer_stands_if_the_stronger_pool_gives_none(error):
     assert reply["x_warnings"] == [f"could not escalate to large: {error.args[0]}"]
 
 
+def test_an_answer_that_was_shed_does_not_load_the_costlier_pool():
+    backend = Cascade()
+    backend.busy = True
+    assert models(post([pool("small", "large"), pool("large")], backend)) == [None] * 3
+    assert {context.pool for context, _ in backend.rounds} == {"small"}
+
+
+def test_a_whole_budget_takes_every_doubtful_answer_of_a_large_request():
+    answers = [
+        conclude(ReadSet((Read((0.5 + n / 1000, 0.5 - n / 1000), 1),)), policy(samples=1))
+        for n in range(250)
+    ]
+    assert len(Budget(1.0).choose(answers)) == 250
+
+
+@pytest.mark.parametrize("state", ["", " \n", "?! …", "🙂", {}, {"text": ""}, [None, {"a": "-"}]])
+def test_a_state_that_says_nothing_is_unconfirmed_and_read_only_once(state):
+    backend = Cascade()
+    reply = post([pool("small", "large"), pool("large")], backend, state=state).json()
+    assert {answer["x_certainty"]["verdict"] for answer in reply["answers"].values()} == {
+        "unconfirmed"
+    }
+    assert (len(backend.rounds), "no words" in reply["x_warnings"][0]) == (1, True)
+
+
+@pytest.mark.parametrize("state", ["0", "字", {"paid": False}, [0]])
+def test_the_least_state_that_says_something_can_be_trusted(state):
+    reply = post([pool("small")], state=state).json()
+    assert reply["answers"]["easy"]["x_certainty"]["verdict"] == "confident"
+
+
 def test_model_picks_a_pool_by_name_or_alias():
     pools = [pool("small"), pool("large", aliases=["jev-big*"])]
     asked = [None, "jev-latest", "large", "jev-big-2"]

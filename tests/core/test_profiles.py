@@ -30,8 +30,71 @@ def test_an_answer_made_another_way_is_not_accepted():
     assert answer(backend) == (0.9, False)
 
 
+def test_a_question_is_read_by_the_method_that_its_profile_names():
+    client = api_client(
+        ScriptedBackend(lambda *_: (0.85, 0.15)), engine="cpu", profiles=[str(VERSION_1)]
+    )
+    questions = {"refund": REFUND, "other": REFUND | {"instructions": "Late?"}}
+    answers = client.post("/v1/systemone", json={"state": "s", "questions": questions}).json()[
+        "answers"
+    ]
+    found = [(a["x_certainty"]["reads"], "accept" in a["x_certainty"]) for a in answers.values()]
+    assert found == [(2, True), (4, False)]
+
+
+def profile_for(tmp_path, questions, key=None, **settings):
+    body = {"state": "s", "questions": questions, "calibrated": False}
+    reply = api_client(**settings).post(
+        "/v1/systemone", json=body, headers={"Authorization": f"Bearer {key}"}
+    )
+    profile = json.loads(VERSION_1.read_text()) | {"version": 2, "setup": reply.json()["x_setup"]}
+    (tmp_path / "p").write_text(json.dumps(profile))
+    return [str(tmp_path / "p")]
+
+
+@pytest.mark.parametrize(
+    ("engine", "settings", "condition", "changed"),
+    [
+        ("cpu", {}, "yes", None),
+        ("cpu", {"cpu": {"dtype": "bfloat16"}}, "yes", "cpu.dtype"),
+        ("vllm", {"vllm": {"constrained": True}}, "yes", "vllm.constrained"),
+        ("vllm", {"vllm": {"canvas_length": 32}}, "yes", "vllm.canvas_length"),
+        ("cpu", {}, "no", "ask_if"),
+    ],
+)
+def test_all_that_shapes_an_answer_makes_a_profile_stale(
+    tmp_path, engine, settings, condition, changed
+):
+    def questions(also):
+        return {
+            "late": {"type": "noul", "instructions": "Late?"},
+            "refund": REFUND | {"ask_if": {"late": ["yes", also]}},
+        }
+
+    profiles = profile_for(tmp_path, questions("yes"), engine=engine)
+    client = api_client(engine=engine, profiles=profiles, **settings)
+    reply = client.post(
+        "/v1/systemone", json={"state": "s", "questions": questions(condition)}
+    ).json()
+    assert [warning.split()[-1] for warning in reply["x_warnings"]] == (
+        [changed] if changed else []
+    )
+    assert ("accept" in reply["answers"]["refund"]["x_certainty"]) == (not changed)
+
+
+def test_an_id_alone_brings_a_warning_only_for_the_key_that_calibrated(tmp_path, monkeypatch):
+    monkeypatch.setenv("JEV_API_KEYS", "one,two")
+    client = api_client(profiles=profile_for(tmp_path, {"refund": REFUND}, "one"))
+    body = {"state": "s", "questions": {"refund": REFUND | {"instructions": "Money back?"}}}
+    replies = (
+        client.post("/v1/systemone", json=body, headers={"Authorization": f"Bearer {k}"})
+        for k in ("one", "two")
+    )
+    assert [len(reply.json()["x_warnings"]) for reply in replies] == [1, 0]
+
+
 def test_a_later_version_stops_the_start(tmp_path):
-    (tmp_path / "p").write_text(json.dumps(json.loads(VERSION_1.read_text()) | {"version": 2}))
+    (tmp_path / "p").write_text(json.dumps(json.loads(VERSION_1.read_text()) | {"version": 3}))
     with pytest.raises(BadSettings, match=r"args\.profiles.*version"):
         api_client(profiles=[str(tmp_path / "p")])
 

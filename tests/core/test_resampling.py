@@ -111,5 +111,18 @@ def test_stopping_early_saves_reads_and_seldom_changes_the_outcome():
             full.certainty.verdict,
             full.probabilities[0] > 0.5,
         )
-    assert made / trials < 5
+    assert made / trials < 7.5
     assert same / trials > 0.95
+
+
+@pytest.mark.parametrize("noise", [0.3, 1.0, 1.5])
+def test_an_early_confirmed_would_seldom_have_been_disputed(noise):
+    rng, rules, overturned = random.Random(0), policy(), []
+    for _ in range(20_000):
+        centre = rng.uniform(0, 4)
+        draws = [1 / (1 + math.exp(-rng.gauss(centre, noise))) for _ in range(4)]
+        count = next(n for n in range(1, 5) if not needs_another_read(yes(*draws[:n]), rules))
+        if count < 4 and conclude(yes(*draws[:count]), rules).certainty.verdict == "confirmed":
+            overturned.append(conclude(yes(*draws), rules).certainty.verdict == "disputed")
+    assert len(overturned) > 100
+    assert sum(overturned) / len(overturned) < 0.1

@@ -7,6 +7,7 @@ import pytest
 from jev_runtime.core.errors import BadInput
 from jev_runtime.data.inputs import open_table
 from jev_runtime.data.question_file import read_questions
+from jev_runtime.data.table import Hints
 
 CLEAN = 'id,text\n007,"Café, €5; ""ok"""\n8,plain\n'
 ROWS = [["007", 'Café, €5; "ok"'], ["8", "plain"]]
@@ -16,10 +17,11 @@ ROWS = [["007", 'Café, €5; "ok"'], ["8", "plain"]]
 def read(tmp_path):
     def read(data, name="in.csv", wanted=("text",), **options):
         (tmp_path / name).write_bytes(data.encode() if isinstance(data, str) else data)
-        table = open_table(tmp_path / name, wanted, **options)
+        table = open_table(tmp_path / name, Hints(wanted, **options))
         assert all(map(table.column, wanted))
         rows = [row.error or list(row.cells.values()) for row in table.rows()]
         assert table.count == len(rows)
+        read.account = table.account
         return rows
 
     return read
@@ -91,6 +93,66 @@ def test_a_broken_row_spoils_no_other(read):
 def test_what_cannot_be_read_is_named(read, data, cause):
     with pytest.raises(BadInput, match=cause):
         read(data)
+
+
+@pytest.mark.parametrize("wanted", [["text"], []])
+@pytest.mark.parametrize(
+    ("name", "data", "rows"),
+    [
+        (
+            "in.tsv",
+            "text\tpet\nbig, old, grey\tcat\nsmall, new, red\tfish\n",
+            [["big, old, grey", "cat"], ["small, new, red", "fish"]],
+        ),
+        ("in.csv", "text\nLate, again\nBroken, as ever\n", [["Late, again"], ["Broken, as ever"]]),
+        ("in.csv", ",text\n0,a\n1,TEXT\n2,b\n", [["0", "a"], ["1", "TEXT"], ["2", "b"]]),
+        ("in.csv", "text;price, net\na;1,5\nb;2\n", [["a", "1,5"], ["b", "2"]]),
+        ("in.csv", "Tickets of May\nid,text\n1,a\n", [["1", "a"]]),
+        ("in.csv", "Text,\nid,text\n1,a\n2,b\n", [["1", "a"], ["2", "b"]]),
+        ("in.csv", "Sent by,Ann,,\na,b,c,text\n1,2,3,4\n", [["1", "2", "3", "4"]]),
+        ("in.json", '{"id": {"0": 1, "1": 2}, "text": {"0": "a", "1": "b"}}', [[1, "a"], [2, "b"]]),
+        ("in.json", '{"0": {"text": "a"}, "1": {"text": "b"}}', [["a"], ["b"]]),
+        ("in.json", '{"text": ["a", "b"]}', [["a"], ["b"]]),
+        ("in.json", '{"rows": [{"text": "a"}, {"text": "b"}]}', [["a"], ["b"]]),
+        ("in.json", '{"id": 1, "text": "a"}', [[1, "a"]]),
+        ("in.jsonl", '{"text": ["a", "b"]}', [[["a", "b"]]]),
+    ],
+)
+def test_no_row_is_lost_or_blended(read, name, data, rows, wanted):
+    assert read(data, name, wanted) == rows
+
+
+def test_a_cell_that_is_the_wanted_name_is_not_taken_for_the_header(read):
+    with pytest.raises(BadInput, match="--header-line"):
+        read("id,body\n1,a\n2,text\n3,b\n")
+    with pytest.raises(BadInput, match="--header-line"):
+        read("notes\na;b\nc;d\n", wanted=[])
+    assert read("notes\na;b\nc;d\n", wanted=[], header_line=2) == [["c", "d"]]
+    assert read("notes\na;b\nc;d\n", wanted=[], header_line=1) == [["a;b"], ["c;d"]]
+
+
+def test_a_file_without_a_header_keeps_its_first_row(read):
+    assert read("Late, again\nFine\n", wanted=["column_1"], header_line=0) == [
+        ["Late, again"],
+        ["Fine"],
+    ]
+    assert read("a,1\nb,2\n", wanted=["column_2"], header_line=0) == [["a", "1"], ["b", "2"]]
+
+
+def test_quotes_that_swallow_rows_are_named_and_can_be_turned_off(read, caplog):
+    data = 'id\ttext\n1\t"So slow\n2\tFine\n3\tA 12" one would do"\n'.replace('12" ', "")
+    assert len(read(data, "in.tsv")) == 1
+    assert "lines 2 to 4 make one row" in caplog.text
+    assert [text for _, text in read(data, "in.tsv", quotes=False)] == [
+        '"So slow',
+        "Fine",
+        'A one would do"',
+    ]
+
+
+def test_every_line_is_accounted_for(read):
+    assert read("Report\n\nid,text\n1,a\n,\nid,text\n2,b\n") == [["1", "a"], ["2", "b"]]
+    assert read.account == "commas; header: lines 3, 6; title: line 1; blank: lines 2, 5"
 
 
 def test_json_lines_and_arrays(read):

@@ -116,8 +116,28 @@ def test_rereads_do_not_wait_for_a_coordinator_that_is_gone_but_wake_it():
     assert [method for method, _ in coordinator.calls] == ["confirm", "ping"]
 
 
-def test_a_pool_is_ready_with_a_replica_or_if_it_starts_on_demand():
-    asyncio.run(backend(Handle("sound")).check_ready())
-    asyncio.run(backend(Handle(replicas=0), min_replicas=0).check_ready())
+def test_a_pool_is_ready_with_a_replica_or_if_it_starts_on_demand_and_the_rest_is_named():
+    def ready(engine, coordinator=None, **replicas):
+        return asyncio.run(backend(engine, coordinator or Handle("up"), **replicas).check_ready())
+
+    assert ready(Handle("up")) == ready(Handle(replicas=0), min_replicas=0) == []
+    for coordinator in (Handle(replicas=0), Handle(*[OSError()] * 3)):
+        assert ready(Handle("up"), coordinator) == ["coordinator"]
     with pytest.raises(Unavailable, match="no replica"):
-        asyncio.run(backend(Handle(replicas=0)).check_ready())
+        ready(Handle(replicas=0))
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "ranks"),
+    [
+        ([ROUND], [0]),
+        ([None, ROUND], [0, 1]),
+        ([None, None, ROUND], [0, 1, 2]),
+        ([None, Overloaded(), ROUND], [0, 1, 2]),
+    ],
+)
+def test_a_read_that_is_far_overdue_goes_to_other_replicas_too(monkeypatch, outcomes, ranks):
+    monkeypatch.setattr("deployments.hedging.FIRST_WAIT_S", 0.05)
+    engine = Handle(*outcomes, replicas=2)
+    assert asyncio.run(backend(engine).read(CONTEXT, ASKS)) == ROUND
+    assert [route.rank for _, route in engine.calls] == ranks

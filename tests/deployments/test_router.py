@@ -21,9 +21,10 @@ class Replica:
         return self.load
 
 
-async def first_choice(router):
+async def first_choice(router, rank=0):
     request = SimpleNamespace(
-        routing_context=SimpleNamespace(), metadata=SimpleNamespace(session_id=str(Route("a")))
+        routing_context=SimpleNamespace(),
+        metadata=SimpleNamespace(session_id=str(Route("a", rank=rank))),
     )
     ranks = await router.choose_replicas(list(router.curr_replicas.values()), request)
     await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})  # the probes
@@ -57,5 +58,13 @@ def test_other_callers_load_is_noticed_and_so_is_its_end(monkeypatch):
             home.load = load
             await first_choice(router)
             assert (await first_choice(router) is not home) == spills
+
+    asyncio.run(scenario())
+
+
+def test_two_further_attempts_reach_two_different_replicas():
+    async def scenario():
+        router, home = await router_of_two()
+        assert [await first_choice(router, rank) is home for rank in (1, 2)] == [False, True]
 
     asyncio.run(scenario())

@@ -1,5 +1,5 @@
 """Holds each release to its word. The files in a release's folder were written by it: never edit
-them. These tests use only what a user could, so they also pass on that release itself."""
+them. These tests use only what a user could."""
 
 import shutil
 

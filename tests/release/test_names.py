@@ -21,7 +21,7 @@ def test_a_program_with_an_engine_of_its_own_still_decides():
     printed = subprocess.check_output(
         [sys.executable, RELEASE / "program.txt"], text=True, cwd=ROOT
     )
-    assert printed.split() == ["confirmed", "2", "0.85", "refused", "think", "64", "True"]
+    assert printed.split() == ["confirmed", "4", "0.85", "refused", "think", "64", "True"]
 
 
 @pytest.mark.parametrize("name", recorded("flags.json"))

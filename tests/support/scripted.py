@@ -53,7 +53,8 @@ class ScriptedBackend:
         return RawRead("é", [(token, [token])], Usage(10, 0, 1))
 
     async def confirm(self, reread):
-        await self.check_ready()
+        if not self.coordinator_up:
+            raise Unavailable("the coordinator is down")
         self.reread.append(reread)
         return await confirm(reread, self.read)
 
@@ -64,8 +65,7 @@ class ScriptedBackend:
         return b""
 
     async def check_ready(self):
-        if not self.coordinator_up:
-            raise Unavailable("the coordinator is down")
+        return [] if self.coordinator_up else ["coordinator"]
 
 
 def policy(**overrides):

@@ -163,7 +163,7 @@ def test_a_damaged_file_is_refused_whole(taught):
         safetensors.numpy.save(tensors | {"manifest": np.frombuffer(newer, np.uint8)}),
     ]
     for name, tensor in tensors.items():
-        wrong = [tensor[:-1], tensor[None], np.full(tensor.shape, np.nan)]
+        wrong = [tensor[: len(tensor) // 2], tensor[None], np.full(tensor.shape, np.nan)]
         wrong += [tensor + 10_000] if name.endswith(("members", "starts")) else []
         damaged += (safetensors.numpy.save(tensors | {name: other}) for other in wrong)
         damaged.append(safetensors.numpy.save({k: v for k, v in tensors.items() if k != name}))

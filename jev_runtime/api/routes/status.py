@@ -15,7 +15,8 @@ router = new_router(jev.ErrorResponse)
 
 
 class Probes(Protocol):
-    async def check_ready(self) -> None: ...
+    async def check_ready(self) -> list[str]:
+        """Raises unless the default pool can answer. Names the other parts that are down."""
 
     async def export_metrics(self) -> bytes: ...
 
@@ -45,10 +46,9 @@ async def health() -> dict[str, str]:
 
 
 @router.get("/ready")
-async def ready(call: Call) -> dict[str, str]:
-    """200 once a request to the default pool would be answered."""
-    await call.app.state.probes.check_ready()
-    return {"status": "ready"}
+async def ready(call: Call) -> dict[str, Any]:
+    """200 once a request to the default pool would be answered. `down` lists what else is not."""
+    return {"status": "ready", "down": await call.app.state.probes.check_ready()}
 
 
 @router.get("/metrics", response_class=PlainTextResponse)

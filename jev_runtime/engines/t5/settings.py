@@ -1,7 +1,7 @@
 """The `cpu` section of the config."""
 
 import asyncio
-from typing import Literal
+from typing import Any, Literal
 
 from jev_runtime.core.query import Abilities
 from jev_runtime.core.validation import Count, Share
@@ -21,6 +21,10 @@ class CpuSettings(EngineSettings):
     @property
     def abilities(self) -> Abilities:
         return Abilities("the cpu engine")
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return super().identity | {"cpu.dtype": self.dtype}
 
     def prepare(self, model: str) -> None:
         model_folder(model)

@@ -52,7 +52,8 @@ class VllmSettings(EngineSettings):
 
     @property
     def identity(self) -> dict[str, Any]:
-        return {key: self.engine_args.get(key) for key in super().identity}
+        own = {f"vllm.{key}": value for key, value in self if key != "engine_args"}
+        return {key: self.engine_args.get(key) for key in super().identity} | own
 
     @property
     def gpus(self) -> float:
