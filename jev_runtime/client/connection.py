@@ -81,7 +81,7 @@ class Connection:
             step = -0.5 if status in (429, 504) else 1 / self._allowed
             self._allowed = min(max(self._allowed + step, 1), self.concurrency)
             async with self._room:
-                self._room.notify(2)
+                self._room.notify(int(self._allowed) - self._sending)  # more would lose their turn
         if status < 300 and reply:
             self._has_answered = True
             return reply

@@ -57,7 +57,8 @@ def find_header(top: Sequence[Record], hints: Hints) -> Record:
         return fitting
     header = holding[0]
     above = [record for record in top if record.number < header.number]
-    if fitting.number < header.number == above[-1].number + above[-1].lines:
+    above = [record for record in above if not str(record.cells[0]).startswith("#")]  # comments
+    if fitting in above and header.number == above[-1].number + above[-1].lines:
         raise BadInput(
             f"line {header.number} has the columns that you named, but the table seems to begin on "
             f"line {fitting.number}; give the header's line with --header-line"

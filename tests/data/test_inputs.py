@@ -131,6 +131,10 @@ def test_a_cell_that_is_the_wanted_name_is_not_taken_for_the_header(read):
     assert read("notes\na;b\nc;d\n", wanted=[], header_line=1) == [["a;b"], ["c;d"]]
 
 
+def test_comments_may_stand_above_a_header_that_is_named(read):
+    assert read("# Exported in May\n# By the shop\ntext\nLate\n") == [["Late"]]
+
+
 def test_a_file_without_a_header_keeps_its_first_row(read):
     assert read("Late, again\nFine\n", wanted=["column_1"], header_line=0) == [
         ["Late, again"],
