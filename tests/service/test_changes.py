@@ -30,7 +30,8 @@ def deploy(launch, **changes):
     [dashboard] = [
         p for p in launch.processes() if any(a.endswith("dashboard.py") for a in p.cmdline())
     ]
-    [port] = [c.laddr.port for c in dashboard.net_connections("tcp") if c.status == "LISTEN"]
+    listening = (c.laddr.port for c in dashboard.net_connections("tcp") if c.status == "LISTEN")
+    port = min(listening)  # 8265, or the next that was free
     command = [
         Path(sys.executable).with_name("serve"),
         "deploy",

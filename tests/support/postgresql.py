@@ -15,7 +15,7 @@ from tests.support.serving import free_port
 class PostgreSQL:
     def __init__(self, folder):
         self._folder, self._port = folder, free_port()
-        found = [shutil.which("pg_ctl"), *sorted(glob("/usr/lib/postgresql/*/bin/pg_ctl"))]
+        found = [*sorted(glob("/usr/lib/postgresql/*/bin/pg_ctl")), shutil.which("pg_ctl")]
         assert any(found), (
             "these tests need PostgreSQL; on Debian or Ubuntu: apt-get install postgresql"
         )
