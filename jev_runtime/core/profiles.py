@@ -141,6 +141,7 @@ def apply_profiles(
             continue
         changes, then, entry = found
         if changes:
+            changes = [key for key in changes if key != "method"] or changes  # it would follow
             warnings.append(
                 f"the calibration of {id_!r} is stale and was not applied; "
                 f"these have changed: {', '.join(changes)}"

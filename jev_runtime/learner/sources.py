@@ -110,7 +110,9 @@ class Sources:
             decision = await self._pool.ask(query, [id_])
         except CannotRead:
             return None
-        return None if decision.lost_escalation else decision.answers[id_]
+        if decision.lost_escalation:
+            raise Unavailable(decision.warnings[-1])
+        return decision.answers[id_]
 
     async def _kept(self, method: str) -> dict[str, bytes]:
         self.methods.add(method)

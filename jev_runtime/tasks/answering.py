@@ -54,29 +54,32 @@ async def decide_with(version: Version, query: Query, pool: TaskPool) -> Decisio
 
     try:
         decision = await pool.ask(replace(query, known=known), plans)
-    except (CannotRead, Unavailable) as error:
+    except (CannotRead, Unavailable, TimeoutError) as error:
         # A pool that only helps the head out can be done without.
         optional = all(i in heads and plans[i].pool_below <= 1 for i in query.questions)
         if not optional or not (query.policy.degrade or isinstance(error, CannotRead)):
             raise
-        warnings.append(f"could not ask the pool: {error.args[0]}")
+        warnings.append(
+            f"could not ask the pool: {error.args[0] if error.args else 'it took too long'}"
+        )
         known = heads | {id_: _doubted(heads[id_], "unsure") for id_ in heads if id_ not in known}
         decision = await pool.ask(replace(query, known=known), plans)
 
     answers = dict(decision.answers)
-    for id_ in [id_ for id_ in matches if id_ in answers]:
-        answer = answers[id_]
-        if id_ in plans and id_ not in known and query.calibrated:
-            if changed := changes_in(pool.setup(query), plans[id_].pool_setup):
-                warnings.append(
-                    f"the pool's answers to {id_!r} are neither calibrated nor accepted, "
-                    f"since these have changed since the task learned: {', '.join(changed)}"
-                )
-            elif id_ in guesses and not decision.lost_escalation:
-                answer = _pool_answer(answer, guesses[id_], plans[id_])
-        promised = version.definition.max_error is not None and query.calibrated
-        accept = bool(answer.certainty.accept and id_ in plans) if promised else None
-        answers[id_] = as_sent(_with(answer, accept=accept), matches[id_])
+    for id_ in (id_ for id_ in plans if id_ in answers and id_ not in known and query.calibrated):
+        if changed := changes_in(pool.setup(query), plans[id_].pool_setup):
+            warnings.append(
+                f"the pool's answers to {id_!r} are neither calibrated nor accepted, "
+                f"as these have changed since the task learned: {', '.join(changed)}"
+            )
+        elif id_ in guesses and not decision.lost_escalation:
+            answers[id_] = _pool_answer(answers[id_], guesses[id_], plans[id_])
+    promised = version.definition.max_error is not None and query.calibrated
+    for id_ in matches.keys() & answers.keys():
+        accept = answers[id_].certainty.accept  # a profile's, if the task has not learned this one
+        if promised or id_ in plans:
+            accept = bool(accept and id_ in plans) if promised else None
+        answers[id_] = as_sent(_with(answers[id_], accept=accept), matches[id_])
     return replace(decision, answers=answers, warnings=(*warnings, *decision.warnings))
 
 

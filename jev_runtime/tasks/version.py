@@ -75,10 +75,11 @@ class Version:
             name: array.astype(np.float32) if array.dtype.kind == "f" else array
             for name, array in safetensors.numpy.load(stored.tensors).items()
         }
-        exemplars, probe = tensors["exemplars"], tensors["probe"]
-        if exemplars.shape[1:] != probe.shape or not all(
-            (abs(a) < 1e10).all() for a in tensors.values()
-        ):
+        exemplars, probe = (
+            tensors[name].astype(np.float32, copy=False) for name in ("exemplars", "probe")
+        )
+        sound = all(map(_is_sound, (exemplars, probe, *tensors.values())))
+        if exemplars.shape[1:] != probe.shape or not sound:
             raise ValueError("its tensors are damaged")
         heads = {}
         for index, id_ in enumerate(manifest.learned):
@@ -92,6 +93,11 @@ class Version:
             for index, id_ in enumerate(self.manifest.learned)
             for name, array in vars(self.heads[id_]).items()
         }
+
+
+def _is_sound(array: Array) -> bool:
+    """Not NaN, and within what 16 bits hold."""
+    return array.dtype.kind in "iu" or bool((abs(array) < np.finfo(np.float16).max).all())
 
 
 class _FileExample(Section):

@@ -86,7 +86,7 @@ def test_an_answer_that_was_shed_does_not_load_the_costlier_pool():
 def test_a_whole_budget_takes_every_doubtful_answer_of_a_large_request():
     answers = [
         conclude(ReadSet((Read((0.5 + n / 1000, 0.5 - n / 1000), 1),)), policy(samples=1))
-        for n in range(250)
+        for n in reversed(range(250))
     ]
     assert len(Budget(1.0).choose(answers)) == 250
 

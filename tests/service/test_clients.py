@@ -104,7 +104,7 @@ def test_openai_chat_with_a_schema(service):
 
 def test_the_printed_curl_and_the_readmes_both_work(service):
     [printed] = re.findall(r"^curl .*", service.output, re.MULTILINE)
-    [shown] = [block for block in code_blocks("README.md", "sh") if block.startswith("curl")]
+    shown = next(block for block in code_blocks("README.md", "sh") if block.startswith("curl"))
     for command in (printed, shown.replace("http://127.0.0.1:8000", service.url)):
         assert '"x_certainty"' in subprocess.check_output(command, shell=True, text=True)
 

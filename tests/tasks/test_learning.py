@@ -64,6 +64,11 @@ def test_one_example_each_an_option_without_any_and_skewed_options_all_work(serv
     assert right.reshape(-1, len(TOPICS)).mean(axis=0).min() > 0.6
 
 
+def test_a_single_example_is_enough_to_finish(service):
+    service.define(max_error=0.05)
+    assert service.learn(labelled(1))["quality"]["topic"]["examples_needed"] > 300
+
+
 def test_a_question_with_one_answer_so_far_stays_with_the_pool(service):
     service.define()
     rows = [row for row in labelled(40) if row["labels"]["topic"] == "dogs"]

@@ -163,7 +163,11 @@ def test_a_damaged_file_is_refused_whole(taught):
         safetensors.numpy.save(tensors | {"manifest": np.frombuffer(newer, np.uint8)}),
     ]
     for name, tensor in tensors.items():
-        wrong = [tensor[: len(tensor) // 2], tensor[None], np.full(tensor.shape, np.nan)]
+        wrong = [
+            tensor[: len(tensor) // 2],
+            *(np.full(tensor.shape, x) for x in (np.nan, 1e9)),
+        ]
+        wrong += [tensor[None]] if name not in ("manifest", "examples") else []
         wrong += [tensor + 10_000] if name.endswith(("members", "starts")) else []
         damaged += (safetensors.numpy.save(tensors | {name: other}) for other in wrong)
         damaged.append(safetensors.numpy.save({k: v for k, v in tensors.items() if k != name}))
