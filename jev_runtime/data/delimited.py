@@ -91,8 +91,10 @@ def _usual_width(records: Sequence[Record]) -> int:
 
 
 def _looks_like_rows(record: Record, delimiter: str, width: int) -> bool:
-    inner = delimiter.join(record.cells).splitlines()
-    return all(line.count(delimiter) == width - 1 for line in inner if line)
+    lines = delimiter.join(record.cells).splitlines()
+    whole = [line.count(delimiter) == width - 1 for line in lines if line]
+    # Prose often has a comma on each line by chance, but hardly ever a tab.
+    return all(whole) or (delimiter == "\t" and width > 1 and sum(whole) > 1)
 
 
 def _records(

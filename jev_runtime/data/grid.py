@@ -84,13 +84,15 @@ def table_of(
             else "row"
         )
 
-    count, used, left_out = 0, header.filled, defaultdict[str, list[int]](list)
+    count, used, lines = 0, header.filled, defaultdict[str, list[int]](list)
     for record in records():
         if (found := role(record)) == "row":
             count += 1
             used |= record.filled
+            if record.lines > 1:
+                lines["rows of several lines"].append(record.number)
         else:
-            left_out[found].append(record.number)
+            lines[found].append(record.number)
     places: dict[str, int] = {}
     for place in sorted(place for place in used if place < width):
         name = f"column_{place + 1}" if is_blank(names[place]) else str(names[place])
@@ -107,8 +109,8 @@ def table_of(
             yield Row(record.number, named, error)
 
     parts = [
-        f"{found}: {listed(left_out[found])}"
-        for found in ("header", "title", "blank")
-        if left_out[found]
+        f"{found}: {listed(lines[found])}"
+        for found in ("header", "title", "blank", "rows of several lines")
+        if lines[found]
     ]
     return Table(list(places), count, rows, "; ".join([kind, *parts]))

@@ -147,6 +147,7 @@ def test_quotes_that_swallow_rows_are_named_and_can_be_turned_off(read, caplog):
     data = 'id\ttext\n1\t"So slow\n2\tFine\n3\tA 12" one would do"\n'.replace('12" ', "")
     assert len(read(data, "in.tsv")) == 1
     assert "lines 2 to 4 make one row" in caplog.text
+    assert read.account.endswith("rows of several lines: line 2")
     assert [text for _, text in read(data, "in.tsv", quotes=False)] == [
         '"So slow',
         "Fine",
