@@ -71,9 +71,8 @@ class ServeBackend:
         pool = self._settings.default_pool
         parts = {"engine": self._pools.remotes[pool.served_name], "coordinator": self._coordinator}
         if pool.replicas.min_replicas == 0:
-            del parts[
-                "engine"
-            ]  # it starts on demand, and a ping would keep it from scaling to zero
+            # It starts on demand, and a ping would keep it from scaling to zero.
+            del parts["engine"]
         if self._encoder:
             parts["encoder"] = self._encoder
         found = await asyncio.gather(*map(_is_up, parts.values()))
