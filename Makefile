@@ -7,16 +7,16 @@ unexport PYTHONDONTWRITEBYTECODE
 
 serve: CONFIG ?= serve_config.yaml
 serve: .venv/built
-	@.venv/bin/python -m deployments.launch $(CONFIG)
+	@.venv/bin/python -m deployments.launch $(ARGS) $(CONFIG)
 
 serve-gpu: CONFIG ?= cluster/serve_gpu.yaml
 serve-gpu: .venv-gpu/built
-	@.venv-gpu/bin/python -m deployments.launch $(CONFIG)
+	@.venv-gpu/bin/python -m deployments.launch $(ARGS) $(CONFIG)
 
 test: .venv/dev-tools
 	.venv/bin/pytest -m "not system" $(ARGS)
 
-# On Debian or Ubuntu: apt-get install prometheus postgresql
+# It needs kubectl 1.27 or later, and on Debian or Ubuntu: apt-get install prometheus postgresql
 test-system: .venv/dev-tools
 	.venv/bin/pytest -m system $(ARGS)
 

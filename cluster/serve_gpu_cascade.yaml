@@ -29,7 +29,6 @@ applications:
               attention_backend: TRITON_ATTN
               async_scheduling: true
               limit_mm_per_prompt: {image: 16, video: 0}
-              load_format: ipc_cache
           replicas: {max_replicas: 8, target_ongoing_requests: 24, downscale_delay_s: 900}
           escalate_to: qwen
           escalation: {budget: 0.3, timeout_seconds: 5}

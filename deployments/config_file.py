@@ -8,10 +8,14 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from ray.serve.schema import ServeDeploySchema
 
+from jev_runtime.core.checks import Check
 from jev_runtime.core.errors import BadSettings
 from jev_runtime.core.validation import describe
+from jev_runtime.doctor.machine import check_machine
 from jev_runtime.settings.application import Settings
 from jev_runtime.settings.config_file import read_config, settings_of
+
+HAPROXY_PORTS = {"RAY_SERVE_HAPROXY_METRICS_PORT": 9101, "RAY_SERVE_FALLBACK_PROXY_HTTP_PORT": 8500}
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +25,13 @@ class ConfigFile:
     port: int
     route_prefix: str
     settings: Settings
+
+    def checks(self) -> Iterator[Check]:
+        controller = self.document.get("controller_options") or {}
+        variables = (controller.get("runtime_env") or {}).get("env_vars") or {}
+        ports = {name: int(variables.get(name, port)) for name, port in HAPROXY_PORTS.items()}
+        uses_haproxy = variables.get("RAY_SERVE_ENABLE_HA_PROXY") == "1"
+        return check_machine(self.settings, self.host, self.port, ports if uses_haproxy else {})
 
 
 def load(path: Path) -> ConfigFile:

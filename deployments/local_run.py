@@ -1,4 +1,4 @@
-"""`serve run`, with what it leaves out: checks, the model's download, and an end on failure."""
+"""`serve run`, with what it leaves out: the model's download, and an end on failure."""
 
 import copy
 import json
@@ -6,7 +6,6 @@ import logging
 import os
 import re
 import signal
-import socket
 import sys
 import time
 from contextlib import closing, suppress
@@ -19,27 +18,21 @@ from ray import serve
 from ray.serve.schema import ApplicationStatus
 from ray.serve.scripts import cli as serve_cli
 
-from deployments import config_file
 from deployments.config_file import ConfigFile
 from deployments.logs import hide_ray_notices
-from jev_runtime.api.access import KEYS_VARIABLE, Access
+from jev_runtime.api.access import KEYS_VARIABLE
 from jev_runtime.api.examples import SYSTEM_ONE
 from jev_runtime.core.errors import BadSettings
-from jev_runtime.decider.pools import watch_profiles
 from jev_runtime.settings.application import Settings
 from jev_runtime.store.database import Database
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def run(path: Path, scratch: Path) -> None:
+def run(config: ConfigFile, scratch: Path) -> None:
     """Ends only by raising a `JevError` or `KeyboardInterrupt`."""
-    config = config_file.load(path)
-    Access(config.settings.api_keys_file)
-    watch_profiles(config.settings)
-    _check_port(config)
     _prepare(config.settings)
-    local_path = scratch / path.name
+    local_path = scratch / "serve.yaml"
     local_path.write_text(yaml.safe_dump(_for_this_machine(config)))
 
     try:
@@ -47,7 +40,6 @@ def run(path: Path, scratch: Path) -> None:
         hide_ray_notices()
         ray.init(address="local", namespace="serve", logging_level=logging.WARNING)
         _handle_stop_signals(signal.default_int_handler)  # after Ray has installed its own
-        _check_resources(config.settings)
         serve_cli(["run", "--non-blocking", str(local_path)], standalone_mode=False)
         _wait_until_running()
         _announce(config)
@@ -79,18 +71,6 @@ def _handle_stop_signals(handler: Any) -> None:
             signal.signal(stop, handler)
 
 
-def _check_port(config: ConfigFile) -> None:
-    """HAProxy would share a taken port, and each server would get half of the requests."""
-    family = socket.AF_INET6 if ":" in config.host else socket.AF_INET
-    try:
-        socket.create_server((config.host, config.port), family=family).close()
-    except (OSError, OverflowError) as error:
-        cause = str(error).split(" (while")[0]
-        raise BadSettings(
-            f"http_options: cannot listen on {config.host}:{config.port}: {cause}"
-        ) from None
-
-
 def _for_this_machine(config: ConfigFile) -> dict[str, Any]:
     document = copy.deepcopy(config.document)
     document.setdefault("http_options", {})["host"] = config.host
@@ -100,29 +80,6 @@ def _for_this_machine(config: ConfigFile) -> dict[str, Any]:
             variables.pop("RAY_SERVE_ENABLE_HA_PROXY", None)
             variables.pop("RAY_SERVE_THROUGHPUT_OPTIMIZED", None)
     return document
-
-
-def _check_resources(settings: Settings) -> None:
-    """Ray would wait for ever for a GPU or a core that the machine lacks."""
-    pools = settings.all_pools.values()
-    replicas = settings.replicas
-    groups = [
-        (replicas.ingress, 0.0),
-        (replicas.coordinator, 0),
-        *((p.replicas, p.gpus) for p in pools),
-    ]
-    if settings.encoder:
-        groups.append((replicas.encoder, replicas.encoder.num_gpus))
-    learners = replicas.learner.count * replicas.learner.num_cpus if settings.store_url else 0
-    needs = {
-        "GPU": sum(gpus * group.min_replicas for group, gpus in groups),
-        "CPU": sum(group.num_cpus * group.min_replicas for group, _ in groups) + learners,
-    }
-    for resource, needed in needs.items():
-        if needed > (found := ray.cluster_resources().get(resource, 0)):
-            raise BadSettings(
-                f"args.replicas: they need {needed:g} {resource}, and this machine has {found:g}"
-            )
 
 
 def _wait_until_running() -> None:

@@ -17,7 +17,7 @@ from jev_runtime.core.answers import likeliest
 from jev_runtime.core.questions import Content, Context, Question
 from jev_runtime.core.reads import Ask
 from jev_runtime.engines.contract import Reports
-from jev_runtime.engines.t5.model import choose_dtype
+from jev_runtime.engines.precision import choose_dtype
 from jev_runtime.engines.t5.settings import CpuSettings
 from loadtests.load import Load
 from loadtests.results import Curve, answered, memory_in_all, steady, table

@@ -9,6 +9,7 @@ scrape_configs:
       credentials_file: /etc/jev-ray-token/auth_token  # mount the secret jev-ray-token
     kubernetes_sd_configs:
       - role: pod
+        namespaces: {names: [jev]}  # where cluster/base/scraping.yaml lets it list pods
         selectors:
           - {role: pod, label: "ray.io/is-ray-node=yes"}
     relabel_configs:

@@ -2,8 +2,6 @@
 
 import json
 import logging
-import os
-import sys
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
@@ -11,6 +9,7 @@ from typing import Any
 
 import click
 
+from jev_runtime.cli.doctor import doctor, launch
 from jev_runtime.cli.options import (
     OUTPUT,
     SHARE,
@@ -60,11 +59,10 @@ def init(folder: Path) -> None:
 
 @main.command()
 @click.argument("config", default="serve_config.yaml")
-def serve(config: str) -> None:
+@click.option("--no-checks", is_flag=True, help="Start even if `doctor` would fail.")
+def serve(config: str, no_checks: bool) -> None:
     """Runs the service on this machine, as `make serve` does."""
-    if not Path(config).exists():
-        raise BadInput(f"there is no {config}; `jev-serve init` writes one")
-    os.execv(sys.executable, [sys.executable, "-m", "deployments.launch", config])
+    launch(config, *["--no-checks"] * no_checks)
 
 
 @main.command()
@@ -132,5 +130,6 @@ def calibrate(max_error: float, confidence: float, output: Path, **options: Any)
     echo(*run(job.connection, calibrate(job, max_error, confidence, output)))
 
 
+main.add_command(doctor)
 main.add_command(learn)
 main.add_command(tasks)

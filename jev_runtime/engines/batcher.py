@@ -1,9 +1,11 @@
 """Gathers concurrent callers' prompts into batches, and runs those off the event loop."""
 
 import asyncio
+import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Generic, TypeVar
 
 from jev_runtime.engines.contract import Reports
@@ -84,3 +86,19 @@ def choose_batch(lengths: Sequence[int], batch_tokens: int) -> list[int]:
             chosen.append(index)
             room -= length
     return chosen
+
+
+def by_length(
+    run: Callable[[list[Item]], list[Result]], length: Callable[[Item], int]
+) -> Callable[[list[Item]], list[Result]]:
+    """Runs items of about one length together, for a model whose padding costs as much as text."""
+
+    def in_groups(batch: list[Item]) -> list[Result]:
+        results: dict[int, Result] = {}
+        order = sorted(range(len(batch)), key=lambda i: length(batch[i]))
+        for _, group in groupby(order, lambda i: int(math.log(length(batch[i]) + 8, 1.4))):
+            places = list(group)
+            results.update(zip(places, run([batch[i] for i in places]), strict=True))
+        return [results[i] for i in range(len(batch))]
+
+    return in_groups

@@ -1,15 +1,18 @@
 """What a family of engines must provide: its settings, and an engine that reads."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
+from jev_runtime.core.checks import Check
 from jev_runtime.core.errors import CannotRead, Excess
 from jev_runtime.core.query import Abilities
 from jev_runtime.core.questions import Content, Context, Question
 from jev_runtime.core.reads import Ask, RawAsk, RawRead, Round, Thought
 from jev_runtime.core.validation import Section
+from jev_runtime.engines.download import Checkpoint
+from jev_runtime.engines.gpus import Gpu
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +66,18 @@ class EngineSettings(Section):
     @property
     def gpus(self) -> float:
         return 0
+
+    @property
+    def caches_prefixes(self) -> bool:
+        return False
+
+    def inspect(self, model: str) -> Checkpoint | None:
+        """Within seconds. Raises `BadSettings` if the model is out of reach, or of another kind."""
+        return None
+
+    def check_gpus(self, gpus: Sequence[Gpu], checkpoint: Checkpoint | None) -> Iterable[Check]:
+        """Whether a replica would run on each of these, of which there is at least one."""
+        return ()
 
     def prepare(self, model: str) -> None:
         """Downloads what `start` needs. Raises `BadSettings` if this machine cannot run it."""

@@ -1,20 +1,88 @@
-"""Finds a model's files."""
+"""Finds a model's files, in a folder or on Hugging Face."""
 
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 from jev_runtime.core.errors import BadSettings
 
 MODEL_FILES = ["*.json", "*.safetensors", "*.model", "*.jinja", "*.txt"]
+# Enough to tell what kind of model it is. `prompt.py` is only looked for, never run.
+DESCRIBING_FILES = ["*config.json", "decision.json", "prompt.py"]
+HUB_SECONDS = 5
 
 
-def model_folder(model: str, setting: str = "model") -> Path:
+@dataclass(frozen=True)
+class Checkpoint:
+    """A model as far as it can be known without its weights."""
+
+    folder: Path  # holds at least the describing files
+    weight_bytes: int = 0
+    missing_bytes: int = 0  # still to be downloaded
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads((self.folder / "config.json").read_bytes()))
+        except (OSError, ValueError, TypeError):
+            raise BadSettings(f"args.model: {self.folder} has no readable config.json") from None
+
+    def has(self, file: str) -> bool:
+        return (self.folder / file).exists()
+
+
+def model_folder(model: str, setting: str = "model", revision: str | None = None) -> Path:
     """`model` is a folder, or a name on Hugging Face."""
     from huggingface_hub import snapshot_download
 
     if Path(model).is_dir():
         return Path(model)
+    with _fetching(model, setting):
+        patterns = MODEL_FILES + DESCRIBING_FILES
+        return Path(snapshot_download(model, revision=revision, allow_patterns=patterns))
+
+
+def look_up(model: str, setting: str = "model", revision: str | None = None) -> Checkpoint:
+    """Takes seconds. Where the hub gives no answer, an earlier download will do."""
+    from huggingface_hub import model_info, snapshot_download
+    from huggingface_hub.utils import disable_progress_bars
+
+    if Path(model).is_dir():
+        return _on_disk(Path(model))
+    fetch: Any = partial(snapshot_download, model, revision=revision)
+    with _fetching(model, setting), disable_progress_bars():
+        try:
+            model_info(model, revision=revision, timeout=HUB_SECONDS)
+        except Exception as error:
+            with suppress(OSError):
+                folder = fetch(allow_patterns=MODEL_FILES, local_files_only=True)
+                if (cached := _on_disk(Path(folder))).weight_bytes:
+                    return cached
+            raise error
+        folder = fetch(allow_patterns=DESCRIBING_FILES)
+        files = fetch(allow_patterns=MODEL_FILES, dry_run=True)
+    return Checkpoint(
+        Path(folder),
+        sum(file.file_size for file in files if file.filename.endswith(".safetensors")),
+        sum(file.file_size for file in files if file.will_download),
+    )
+
+
+def _on_disk(folder: Path) -> Checkpoint:
+    return Checkpoint(folder, sum(file.stat().st_size for file in folder.rglob("*.safetensors")))
+
+
+@contextmanager
+def _fetching(model: str, setting: str) -> Iterator[None]:
     try:
-        return Path(snapshot_download(model, allow_patterns=MODEL_FILES))
+        yield
     except Exception as error:  # the hub, the network and the disk each raise their own kinds
-        cause = str(error).strip().partition("\n")[0]
-        raise BadSettings(f"args.{setting}: cannot fetch {model}: {cause}") from None
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise BadSettings(
+            f"args.{setting}: cannot fetch {model}: {cause}; check its name, "
+            "set HF_TOKEN if it is gated, or name a folder that holds it"
+        ) from None

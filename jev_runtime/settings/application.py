@@ -63,6 +63,8 @@ class Pool(_Model):
     @model_validator(mode="after")
     def _check(self) -> Self:
         self._parse_section(self.engine)
+        if (needed := self.section.gpus) > 1 and 0 < self.gpus < needed:
+            raise ValueError(f"num_gpus is {self.gpus:g}, but its parallel sizes need {needed:g}")
         if "escalation" in self.model_fields_set and self.escalate_to is None:
             raise ValueError("the `escalation` section has no effect without escalate_to")
         return self

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator
@@ -60,6 +61,18 @@ class Database:
                 with self._engine.connect() as connection, suppress(exc.OperationalError):
                     connection.exec_driver_sql("PRAGMA journal_mode=WAL")
             self._migrated = True
+
+    def inspect(self) -> None:
+        """Raises as `open` would, but creates and migrates nothing."""
+        path = Path(self._url.database or "")
+        with self._our_errors():
+            if self.is_local:
+                nearest = next(place for place in (path, *path.parents) if place.exists())
+                if not os.access(nearest, os.W_OK) or nearest.is_dir() == (nearest == path):
+                    raise OSError(f"cannot write it, because of {nearest}")
+            if not self.is_local or path.exists():
+                with self._transaction(write=False) as connection:
+                    _is_current(connection)
 
     async def run(self, work: Callable[[Connection], T], write: bool) -> T:
         def in_thread() -> T:
@@ -137,16 +150,23 @@ def _migrate(connection: Connection) -> None:
     """Under a lock, so that of two replicas that start at once, the second finds it done."""
     if connection.dialect.name == "postgresql":
         connection.execute(text(f"SELECT pg_advisory_xact_lock({MIGRATION_LOCK})"))
-    config = alembic.config.Config(attributes={"connection": connection})
-    config.set_main_option("script_location", f"{__package__}:migrations")
-    known = [
-        s.revision for s in alembic.script.ScriptDirectory.from_config(config).walk_revisions()
-    ]
+    if not _is_current(connection):
+        alembic.command.upgrade(_alembic(connection), "head")
+
+
+def _is_current(connection: Connection) -> bool:
+    scripts = alembic.script.ScriptDirectory.from_config(_alembic(connection))
+    known = [script.revision for script in scripts.walk_revisions()]
     found = alembic.migration.MigrationContext.configure(connection).get_current_revision()
     if found is not None and found not in known:
         raise BadSettings(
             f"args.store: its schema is version {found}, and this release knows up to {known[0]}; "
             "upgrade jev-serve"
         )
-    if found != known[0]:
-        alembic.command.upgrade(config, "head")
+    return found == known[0]
+
+
+def _alembic(connection: Connection) -> alembic.config.Config:
+    config = alembic.config.Config(attributes={"connection": connection})
+    config.set_main_option("script_location", f"{__package__}:migrations")
+    return config

@@ -15,12 +15,6 @@ def run(*command):
     return done.stdout
 
 
-def test_the_manifest_embeds_the_gpu_config():
-    *_, service = yaml.safe_load_all((ROOT / "cluster/rayservice.yaml").read_text())
-    embedded = yaml.safe_load(service["spec"]["serveConfigV2"])
-    assert embedded == config_file.load(ROOT / "cluster/serve_gpu.yaml").document
-
-
 @pytest.mark.parametrize("file", ["examples/serve_cascade.yaml", "cluster/serve_gpu_cascade.yaml"])
 def test_the_cascades_pass_the_settings(file):
     settings = config_file.load(ROOT / file).settings

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
 from jev_runtime.core.questions import Content, Context, Question
-from jev_runtime.engines.t5.model import choose_dtype
+from jev_runtime.engines.precision import choose_dtype
 from jev_runtime.engines.t5.prompt import NOUL_WORDINGS, T5Prompter, Wording
 from jev_runtime.engines.t5.settings import CpuSettings
 from jev_runtime.engines.t5.text import readable

@@ -19,3 +19,8 @@ def test_the_starter_files_go_through_the_real_service(keyed_service, tmp_path, 
     accuracy = json.loads(result.stdout)["questions"]["team"]["figures"]["accuracy"]
     assert accuracy["rows"] == 84
     assert accuracy["value"] > 0.3  # chance is a quarter
+
+
+def test_the_doctor_passes_the_real_model(service):
+    result = CliRunner().invoke(main, ["doctor", "--url", service.url], catch_exceptions=False)
+    assert (result.exit_code, result.output.count("ok ")) == (0, 3), result.output

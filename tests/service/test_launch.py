@@ -8,7 +8,9 @@ import pytest
 from tests.support.serving import NO_TASKS, Launch, free_port, shipped_config
 
 
-@pytest.mark.parametrize("path", ["/health", "/ready", "/docs", "/openapi.json", "/v1/models"])
+@pytest.mark.parametrize(
+    "path", ["/health", "/ready", "/docs", "/openapi.json", "/v1/models", "/-/healthz"]
+)
 def test_the_plain_routes_answer(service, path):
     assert service.http.get(path).status_code == 200
 
@@ -55,9 +57,9 @@ def test_a_missing_gpu_stops_the_start(tmp_path):
 
 
 def test_a_model_that_cannot_load_stops_the_start_with_the_cause(tmp_path):
-    (tmp_path / "config.json").write_text('{"model_type": "bert"}')
+    (tmp_path / "config.json").write_text('{"model_type": "t5"}')
     lines = failure(shipped_config(model=str(tmp_path), **NO_TASKS), tmp_path)
-    assert lines[-1].endswith("args.model: the cpu engine reads T5 models, not bert")
+    assert "args.model: the cpu engine needs safetensors weights" in lines[-1]
 
 
 def test_only_the_learner_and_the_encoder_load_the_statistics_libraries(service):

@@ -7,7 +7,7 @@ import pytest
 from deployments import config_file
 from jev_runtime.core.errors import BadSettings
 from jev_runtime.settings.application import Settings
-from tests.support.serving import ROOT
+from tests.support.serving import ROOT, shipped_config
 
 
 def vllm(constrained=False, **engine_args):
@@ -87,3 +87,12 @@ def test_imports_point_one_way(module, heavy):
     code = f"import sys, {module}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True, cwd=ROOT)
     assert not heavy & set(loaded.split())
+
+
+def test_the_gpu_config_takes_as_many_gpus_as_its_parallel_sizes_need():
+    args = shipped_config("cluster/serve_gpu.yaml")["applications"][0]["args"]
+    args["vllm"]["engine_args"]["tensor_parallel_size"] = 2
+    assert Settings.parse(args).default_pool.gpus == 2
+    args["replicas"]["engine"]["num_gpus"] = 1
+    with pytest.raises(BadSettings, match="num_gpus is 1, but its parallel sizes need 2"):
+        Settings.parse(args)

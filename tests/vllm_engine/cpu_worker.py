@@ -27,7 +27,8 @@ class RecordingWorker(CPUWorker):
                     "prompt": list(request.prompt_token_ids),
                     "cached": request.num_computed_tokens,
                 }
-                print(json.dumps(seen | (request.sampling_params.extra_args or {})), file=record)
+                extra = getattr(request.sampling_params, "extra_args", None)
+                print(json.dumps(seen | (extra or {})), file=record)
         return super().execute_model(scheduler_output)
 
 

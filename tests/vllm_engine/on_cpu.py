@@ -46,7 +46,7 @@ def cpu_config(model, vllm):
 
 def tiny_config(checkpoint, **keys):
     vllm = shipped_config(GPU_CONFIG)["applications"][0]["args"]["vllm"]
-    del vllm["engine_args"]["attention_backend"], vllm["engine_args"]["load_format"]
+    del vllm["engine_args"]["attention_backend"]
     return cpu_config(checkpoint, vllm | keys)
 
 

@@ -32,16 +32,14 @@ def test_vllms_parser_takes_the_engine_arguments(file):
 
 
 def test_the_weight_daemon_is_given_the_engines_arguments():
-    *_, service = yaml.safe_load_all((ROOT / "cluster/rayservice.yaml").read_text())
-    gpu_workers = service["spec"]["rayClusterConfig"]["workerGroupSpecs"][-1]
-    script, *flags = gpu_workers["template"]["spec"]["containers"][0]["command"]
-    flags += re.findall(
-        r"--weight-cache\S+", (ROOT / "cluster" / script).read_text().replace("$port", "1")
-    )
+    command, _ = yaml.safe_load((ROOT / "cluster/preload/daemon.yaml").read_text())
+    script, *flags = command["value"]
+    script = ROOT / script.removeprefix("/opt/jev-serve/")
+    flags += re.findall(r"--weight-cache\S+", script.read_text().replace("$port", "1"))
     daemon = parsed(PreloadSubcommand.add_cli_args, flags)
     pool = config_file.load(ROOT / "cluster/serve_gpu.yaml").settings.default_pool
     engine = engine_arguments(pool.checkpoint, pool.vllm.arguments())
-    assert (engine.load_format, daemon.weight_cache_health_port) == ("ipc_cache", 1)
+    assert (daemon.moe_backend, daemon.weight_cache_health_port) == ("cutlass", 1)
     for key in ("model", "dtype", "quantization", "kv_cache_dtype", "limit_mm_per_prompt"):
         assert getattr(daemon, key) == getattr(engine, key)
 

@@ -29,7 +29,12 @@ async def models(call: Call) -> dict[str, Any]:
     return {
         "object": "list",
         "models": [
-            {"name": name, "description": f"{p.checkpoint} on {p.engine}", "release_date": day}
+            {
+                "name": name,
+                "description": f"{p.checkpoint} on {p.engine}",
+                "release_date": day,
+                "x_prefix_cache": p.section.caches_prefixes,
+            }
             for name, p in pools.items()
         ],
         "data": [

@@ -4,7 +4,6 @@ import asyncio
 import copy
 import math
 from collections.abc import Sequence
-from itertools import groupby
 from pathlib import Path
 
 import joblib
@@ -17,7 +16,7 @@ from jev_runtime.core.concurrency import gather_or_cancel
 from jev_runtime.core.errors import BadSettings
 from jev_runtime.core.questions import Content
 from jev_runtime.core.vectors import Array, Vectors
-from jev_runtime.engines.batcher import Batcher
+from jev_runtime.engines.batcher import Batcher, by_length
 from jev_runtime.engines.contract import Reports
 from jev_runtime.engines.encoder.windows import Window, windows
 
@@ -54,7 +53,7 @@ class SentenceEncoder:
         if self._count("") > self._limit / 2:
             raise BadSettings("args.encoder.prefix: it fills over half of the model's window")
         self._probe = self._embed([Window(PROBE, 1)])[0]
-        self._batcher = Batcher(self._embed, batch_tokens, reports)
+        self._batcher = Batcher(by_length(self._embed, lambda w: w.tokens), batch_tokens, reports)
 
     async def encode(self, texts: Sequence[Content]) -> Vectors:
         """A long text's vector is the mean of its windows', weighted by their length."""
@@ -80,17 +79,11 @@ class SentenceEncoder:
 
     def _embed(self, batch: list[Window]) -> list[Array]:
         torch.set_num_threads(self._threads)  # Ray starts its workers with one
-        vectors: dict[int, Array] = {}
-        # Texts of about one length go together, since padding costs as much as text.
-        by_length = sorted(range(len(batch)), key=lambda i: batch[i].tokens)
-        for _, group in groupby(by_length, lambda i: int(math.log(batch[i].tokens + 8, 1.4))):
-            places = list(group)
-            found = self._model.encode(
-                [batch[i].text for i in places],
-                prompt=self._prefix,
-                batch_size=len(places),
-                normalize_embeddings=True,
-                show_progress_bar=False,
-            )
-            vectors.update(zip(places, np.asarray(found, np.float32), strict=True))
-        return [vectors[i] for i in range(len(batch))]
+        found = self._model.encode(
+            [window.text for window in batch],
+            prompt=self._prefix,
+            batch_size=len(batch),
+            normalize_embeddings=True,
+            show_progress_bar=False,
+        )
+        return list(np.asarray(found, np.float32))

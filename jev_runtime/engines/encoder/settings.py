@@ -10,7 +10,7 @@ from jev_runtime.core.questions import Content
 from jev_runtime.core.validation import Count, Name, Section
 from jev_runtime.core.vectors import Vectors
 from jev_runtime.engines.contract import Reports
-from jev_runtime.engines.download import model_folder
+from jev_runtime.engines.download import Checkpoint, look_up, model_folder
 
 
 class Encoder(Protocol):
@@ -29,6 +29,9 @@ class EncoderSettings(Section):
     @classmethod
     def _from_name(cls, value: Any) -> Any:
         return {"model": value} if isinstance(value, str) else value
+
+    def inspect(self) -> Checkpoint:
+        return look_up(self.model, "encoder")
 
     def prepare(self) -> None:
         model_folder(self.model, "encoder")

@@ -8,6 +8,7 @@ import torch
 from jev_runtime.core.errors import BadSettings
 from jev_runtime.engines.download import model_folder
 from jev_runtime.engines.labels import log_sum
+from jev_runtime.engines.precision import choose_dtype
 from jev_runtime.engines.t5.network import T5Network
 from jev_runtime.engines.t5.prompt import Prompt
 
@@ -38,11 +39,3 @@ class T5Model:
             [log_sum(slot[list(ids)].tolist()) for ids in prompt.spellings]
             for prompt, slot in zip(prompts, slots, strict=True)
         ]
-
-
-def choose_dtype(setting: str) -> torch.dtype:
-    if setting == "auto":
-        # Where the processor has to emulate bfloat16, it is slower than float32.
-        native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
-        return torch.bfloat16 if native else torch.float32
-    return torch.bfloat16 if setting == "bfloat16" else torch.float32

@@ -25,7 +25,7 @@ class T5Network:
         """Raises ValueError for a model of another kind. `dtype` is for the large products only."""
         config = json.loads((folder / "config.json").read_text())
         if (kind := config.get("model_type")) != "t5":
-            raise ValueError(f"the cpu engine reads T5 models, not {kind}")
+            raise ValueError(f"the cpu engine reads T5 and d3 models, not {kind}")
         files = sorted(folder.glob("*.safetensors"))
         feed_forward = config.get("feed_forward_proj", "relu")
         if not files or feed_forward not in _ACTIVATIONS:

@@ -4,13 +4,19 @@ import asyncio
 import dataclasses
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Self
+from functools import partial
+from itertools import takewhile
+from typing import Any, Self, TypeVar
 
-from vllm import SamplingParams
+from vllm import PoolingParams, SamplingParams
+from vllm.config import VllmConfig
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.exceptions import VLLMClientError, VLLMServerError
+from vllm.platforms import current_platform
+from vllm.usage.usage_lib import UsageContext
+from vllm.utils.torch_utils import resolve_kv_cache_dtype_string
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.metrics.ray_wrappers import RayPrometheusStatLogger
 
@@ -21,8 +27,11 @@ from jev_runtime.core.questions import Image
 from jev_runtime.core.reads import Thought
 from jev_runtime.engines.contract import Reports
 from jev_runtime.engines.vllm.pictures import Picture, decode, for_vllm
+from jev_runtime.engines.vllm.requirements import CANVAS_ARCHITECTURE, FP8_CAPABILITY
 
-CANVAS_ARCHITECTURE = "DiffusionGemmaForBlockDiffusion"
+T = TypeVar("T")
+
+LEAST_WARMED_TOKENS = 128  # a shorter prefix costs less to repeat than a step of its own
 
 
 def engine_arguments(model: str, given: dict[str, Any]) -> AsyncEngineArgs:
@@ -30,6 +39,19 @@ def engine_arguments(model: str, given: dict[str, Any]) -> AsyncEngineArgs:
     if unknown := sorted(given.keys() - known):
         raise BadSettings("; ".join(f"args.vllm.engine_args.{k}: unknown key" for k in unknown))
     return AsyncEngineArgs(**given | {"model": model})
+
+
+def engine_config(model: str, given: dict[str, Any]) -> VllmConfig:
+    """What `vllm serve` builds from the same arguments, but for the KV cache of older GPUs."""
+    arguments = engine_arguments(model, given)
+    found = current_platform.get_device_capability() if current_platform.is_cuda() else None
+    if found and float(found.as_version_str()) < FP8_CAPABILITY:
+        # A checkpoint may declare an FP8 cache, which `auto` adopts and Triton then refuses.
+        declared = resolve_kv_cache_dtype_string("auto", arguments.create_model_config())
+        if arguments.kv_cache_dtype == "auto" and declared.startswith("fp8"):
+            arguments.kv_cache_dtype = "bfloat16" if found.major >= 8 else "float16"
+    # Without a context, a step has 2,048 tokens on any GPU.
+    return arguments.create_engine_config(UsageContext.OPENAI_API_SERVER)
 
 
 class VllmCore:
@@ -40,30 +62,20 @@ class VllmCore:
         self.vocabulary_size: int = config.get_vocab_size()
         self.max_tokens: int = config.max_model_len
         self._window: int = llm.vllm_config.scheduler_config.max_num_seqs
+        self._warms: bool = config.is_hybrid and llm.vllm_config.cache_config.enable_prefix_caching
         self._image_id: int | None = None
         # Other models mark images in other ways.
         if config.supports_multimodal_inputs and config.architecture == CANVAS_ARCHITECTURE:
             self._image_id = config.hf_config.image_token_id
 
     @classmethod
-    def start(
-        cls, model: str, given: dict[str, Any], autoregressive: bool, reports: Reports
-    ) -> Self:
+    def start(cls, model: str, given: dict[str, Any], reports: Reports) -> Self:
         """Call it on the event loop that will serve the reads."""
-        arguments = engine_arguments(model, given)
-        found = arguments.create_model_config()
-        if autoregressive and found.is_diffusion:
-            raise BadSettings(f"args.vllm.autoregressive: {model} is a diffusion model")
-        if not autoregressive and found.architecture != CANVAS_ARCHITECTURE:
-            raise BadSettings(
-                f"args.model: {found.architecture} is not DiffusionGemma; "
-                "for a chat model, set vllm.autoregressive: true"
-            )
         llm = AsyncLLM.from_vllm_config(
-            arguments.create_engine_config(),
+            engine_config(model, given),
             stat_loggers=[RayPrometheusStatLogger] if reports.in_ray else None,
-            enable_log_requests=arguments.enable_log_requests,
-            disable_log_stats=arguments.disable_log_stats,
+            enable_log_requests=given.get("enable_log_requests", False),
+            disable_log_stats=given.get("disable_log_stats", False),
         )
         return cls(llm, reports)
 
@@ -84,14 +96,32 @@ class VllmCore:
         pictures: Sequence[Picture],
         cache_salt: str | None,
     ) -> list[Any]:
-        # vLLM serves in order of arrival, so a bulky round must not queue all of its reads.
-        window = asyncio.Semaphore(self._window)
+        if shared := self._prefix_to_warm([prompt for prompt, _ in requests]):
+            await self.generate(shared, SamplingParams(max_tokens=1), (), cache_salt)
+        return await self._in_turn(
+            partial(self.generate, *request, pictures, cache_salt) for request in requests
+        )
 
-        async def in_turn(prompt: list[int], parameters: SamplingParams) -> Any:
-            async with window:
-                return await self.generate(prompt, parameters, pictures, cache_salt)
+    async def classify(
+        self, prompts: Sequence[list[int]], cache_salt: str | None
+    ) -> list[tuple[list[float], Usage]]:
+        """The logits of a model's classification head."""
 
-        return await gather_or_cancel(in_turn(*request) for request in requests)
+        async def one(prompt: list[int]) -> tuple[list[float], Usage]:
+            rendered = await self._render(prompt, [], cache_salt)
+            parameters = PoolingParams(task="classify", use_activation=False)
+            with _our_errors():
+                outputs = [
+                    o async for o in self._llm.encode(rendered, parameters, uuid.uuid4().hex)
+                ]
+            self._reports.progress()
+            if not outputs or outputs[-1].error or not outputs[-1].outputs.data.numel():
+                raise Unavailable("vLLM gave up on a read")
+            return outputs[-1].outputs.data.tolist(), usage_of(outputs[-1], 1)
+
+        if shared := self._prefix_to_warm(prompts):
+            await one(shared)
+        return await self._in_turn(partial(one, prompt) for prompt in prompts)
 
     async def think(
         self,
@@ -132,6 +162,24 @@ class VllmCore:
 
     def close(self) -> None:
         self._llm.shutdown()
+
+    def _prefix_to_warm(self, prompts: Sequence[list[int]]) -> list[int]:
+        """Reads that start together share attention's blocks, but not a recurrent layer's state."""
+        if not self._warms or len(prompts) < 2:
+            return []
+        pairs = zip(min(prompts), max(prompts), strict=False)
+        shared = [one for one, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
+        return shared if len(shared) >= LEAST_WARMED_TOKENS else []
+
+    async def _in_turn(self, reads: Iterable[Callable[[], Awaitable[T]]]) -> list[T]:
+        # vLLM serves in order of arrival, so a bulky round must not queue all of its reads.
+        window = asyncio.Semaphore(self._window)
+
+        async def in_turn(read: Callable[[], Awaitable[T]]) -> T:
+            async with window:
+                return await read()
+
+        return await gather_or_cancel(map(in_turn, reads))
 
     async def _render(self, tokens: list[int], shown: list[Picture], salt: str | None) -> Any:
         prompt: dict[str, Any] = {"prompt_token_ids": tokens, "cache_salt": salt}

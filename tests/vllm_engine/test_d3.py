@@ -1,0 +1,78 @@
+"""One service, with the same tiny d3 model on vLLM and in transformers."""
+
+import pytest
+
+from tests.support.d3 import build_d3, pipeline_answers
+from tests.support.serving import NO_TASKS, serving, shipped_config
+from tests.support.ticket import QUESTIONS, REFUND, TEAM, TICKET, distribution
+from tests.vllm_engine.on_cpu import ENGINE_ARGS, Record
+
+BACK_ENDS = pytest.mark.parametrize("model", ["vllm", "transformers"])
+DESCRIBED = {
+    "noul": {"type": "noul", "criteria": {"true": "It is urgent", "false": "It can wait"}},
+    "bare": {"type": "choice", "criteria": {"x": None, "y": {"size": 2}, "z": None}},
+}
+
+
+@pytest.fixture(scope="module")
+def d3(tmp_path_factory):
+    return build_d3(tmp_path_factory.mktemp("d3"))
+
+
+@pytest.fixture(scope="module")
+def running(d3, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("d3-service")
+    record = Record(folder)
+    # With a prefix cache, vLLM insists on the recurrent layers that it cannot run here.
+    arguments = ENGINE_ARGS | {"language_model_only": True, "enable_prefix_caching": False}
+    pools = [
+        {
+            "name": "transformers",
+            "engine": "cpu",
+            "cpu": {"dtype": "float32", "threads": 1},
+            "escalate_to": "vllm",
+        },
+        {
+            "name": "vllm",
+            "engine": "vllm",
+            "vllm": {"decision_model": True, "engine_args": arguments},
+            "replicas": {"num_gpus": 0},
+        },
+    ]
+    pools = [pool | {"model": str(d3)} for pool in pools]
+    config = shipped_config("examples/serve_cascade.yaml", pools=pools, **NO_TASKS)
+    with serving(config, folder, record.environment) as launch:
+        yield launch, record
+
+
+@BACK_ENDS
+@pytest.mark.parametrize("state", [TICKET, {"ticket": "Où est mon colis ?", "tries": 3}, ""])
+def test_each_type_of_question_matches_the_pipeline(service, d3, model, state):
+    questions = QUESTIONS | DESCRIBED
+    ours = service.ask(state, questions, model=model, samples=1, escalate=False)["answers"]
+    theirs = pipeline_answers(d3)(state, questions)
+    for id_ in questions:
+        assert distribution(ours[id_]) == pytest.approx(distribution(theirs[id_]), abs=1e-3)
+    assert abs(ours["refund"]["noul"] - ours["noul"]["noul"]) > 0.01, "it must heed the prompt"
+
+
+@BACK_ENDS
+def test_rereads_reorder_the_options(service, model):
+    def ask(samples):
+        reply = service.ask(TICKET, QUESTIONS, model=model, samples=samples, escalate=False)
+        return reply["answers"]
+
+    once, often = ask(1), ask(4)
+    assert [answer["x_certainty"]["reads"] for answer in often.values()] == [2, 4, 1]
+    assert distribution(often["team"]) != pytest.approx(distribution(once["team"]), abs=0.01)
+
+
+def test_a_doubtful_answer_escalates(service):
+    certainty = service.ask(TICKET, {"q": TEAM}, auto_threshold=0)["answers"]["q"]["x_certainty"]
+    assert certainty["model"] == "vllm"
+
+
+@BACK_ENDS
+@pytest.mark.parametrize("field", [{"think": 8}, {"joint": True}, {"layout": "questions_first"}])
+def test_what_its_fixed_prompt_cannot_do_is_refused(service, model, field):
+    assert service.post(TICKET, {"q": REFUND}, model=model, **field).status_code == 422
