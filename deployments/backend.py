@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Mapping, Sequence
 from functools import partial
-from typing import Any, NotRequired, TypedDict, TypeVar
+from typing import Any, NotRequired, TypedDict, TypeVar, cast
 
 from ray.serve.handle import DeploymentHandle
 
@@ -41,11 +41,12 @@ class ServeBackend:
         self._encoder = Remote(encoder, "the encoder", each, queued=each) if encoder else None
 
     async def encode(self, texts: Sequence[Content]) -> Vectors:
-        assert self._encoder, "only tasks encode, and they need an encoder"
-        retried = partial(self._metrics.retries.inc, 1, {"pool": "encoder"})
-        encoding = self._encoder.call_again("encode", texts, retried=retried)
-        vectors: Vectors = await self._timed("encode", "encoder", encoding)
-        return vectors
+        return cast(Vectors, await self._ask_encoder("encode", texts))
+
+    async def match(
+        self, state: Content, options: Sequence[str], cache_salt: str | None
+    ) -> list[float]:
+        return cast(list[float], await self._ask_encoder("match", state, options, cache_salt))
 
     async def read(self, context: Context, asks: Sequence[Ask]) -> Round:
         return await self._timed("first_read", context.pool, self._pools.read(context, asks))
@@ -95,6 +96,12 @@ class ServeBackend:
         for role, name, remote, replicas in seen:
             self._metrics.replicas.set(remote.replicas, {"role": role, "pool": name})
             self._metrics.replica_limit.set(replicas.max_replicas, {"role": role, "pool": name})
+
+    async def _ask_encoder(self, method: str, *arguments: Any) -> Any:
+        assert self._encoder, "nothing asks for an encoder that the config lacks"
+        retried = partial(self._metrics.retries.inc, 1, {"pool": "encoder"})
+        encoding = self._encoder.call_again(method, *arguments, retried=retried)
+        return await self._timed("encode", "encoder", encoding)
 
     async def _coordinate(self, method: str, *arguments: Any) -> AnswerSet:
         coordinator = self._coordinator

@@ -23,5 +23,10 @@ class Encoder:
     async def encode(self, texts: Sequence[Content]) -> Vectors:
         return await self._encoder.encode(texts)
 
+    async def match(
+        self, state: Content, options: Sequence[str], cache_salt: str | None
+    ) -> list[float]:
+        return await self._encoder.match(state, options, cache_salt)
+
     async def ping(self) -> None:
         """Returning is the whole answer."""

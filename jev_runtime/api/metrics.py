@@ -75,7 +75,7 @@ class Metrics:
             if task:
                 outcome = "accepted" if certainty.accept else certainty.reason or certainty.verdict
                 self.task_answers.inc(1, {"source": certainty.source or "pool", "outcome": outcome})
-            if certainty.source:  # the rest describe a pool's reads
+            if certainty.source == "learned":  # the rest describe a pool's reads
                 continue
             by = {"pool": certainty.model or pool}
             labels = {
@@ -86,9 +86,8 @@ class Metrics:
                 "escalated": "yes" if certainty.model else "no",
             }
             self.decisions.inc(1, labels)
-            self.entropy.observe(
-                certainty.entropy / math.log(max(2, len(answer.probabilities))), by
-            )
+            options = len(answer.probabilities) if answer.selected is None else 2
+            self.entropy.observe(certainty.entropy / math.log(max(2, options)), by)
             if certainty.agreement is not None:
                 self.agreement.observe(certainty.agreement, by)
             if certainty.label_mass is not None:

@@ -50,6 +50,11 @@ file_options = _together(
         "--no-header", is_flag=True, help="The columns are then column_1, column_2 and so on."
     ),
     click.option("--no-quotes", is_flag=True, help="In a CSV or TSV file, quotes are just text."),
+    click.option(
+        "--overflow",
+        type=click.Choice(["refuse", "select"]),
+        help="With `select`, the passages of a long row that bear on each question are read.",
+    ),
     service_options,
 )
 job_options = _together(
@@ -145,6 +150,8 @@ def job_of(
         with suppress(ValueError):
             fields[field] = json.loads(text)
     fields |= {"questions": asked, "model": options.get("model"), "degrade": False}
+    if options["overflow"]:
+        fields["overflow"] = options["overflow"]
     connection = Connection(options["url"], options["api_key"], options.get("concurrency", 1))
     return Job(
         file,

@@ -42,6 +42,11 @@ def _accuracy(quality: Document) -> Iterator[str]:
         )
     else:
         yield f"After:  {after:.1%} right (each example judged without having seen it)."
+    if quality.get("micro_f1") is not None:
+        yield (
+            f"A set counts as right only if every tag is. Tag by tag, what was learned has a "
+            f"micro-F1 of {quality['micro_f1']:.3f}, and a macro-F1 of {quality['macro_f1']:.3f}."
+        )
     if quality["source"] == "both":
         yield "Unsure texts go to the model, which measured better on them."
 
@@ -69,7 +74,8 @@ def _advice(quality: Document) -> Iterator[str]:
     if confusions := quality["confusions"][:SHOWN]:
         yield "Most confused:"
         yield from (
-            f"  {c['count']:>3} {c['label']!r} taken for {c['answer']!r}" for c in confusions
+            f"  {c['count']:>3} {c['label'] or 'nothing'!r} taken for {c['answer'] or 'nothing'!r}"
+            for c in confusions
         )
     if suspects := quality["suspect_labels"]:
         yield "Labels that look wrong:"

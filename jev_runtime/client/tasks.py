@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator, Iterable, Iterator
+from typing import Any
 from urllib.parse import quote
 
 from jev_runtime.client.connection import Connection, Document
@@ -34,9 +35,9 @@ class RemoteTask:
         for batch in _batches(examples):
             yield len(batch), await self.call("POST", "/examples", {"examples": batch})
 
-    async def learn(self) -> AsyncIterator[Document]:
+    async def learn(self, **fields: Any) -> AsyncIterator[Document]:
         """Gives the task again and again, until it has stopped learning."""
-        task = await self.call("POST", "/learn", {})
+        task = await self.call("POST", "/learn", fields)
         while task["state"] == "learning":
             yield task
             await asyncio.sleep(0.5)

@@ -1,14 +1,19 @@
 """What a caller gets back, whichever wire format it goes out in."""
 
+import math
 import operator
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Collection, Sequence
+from typing import Any, Literal, get_args
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
 Verdict = Literal["confident", "confirmed", "disputed", "unconfirmed"]
 Reason = Literal["off", "shed", "failed", "no_variation", "unreadable", "unsure", "unfamiliar"]
+Source = Literal["learned", "encoder"]
+Span = tuple[int, int]  # the start and the end of a passage, in characters
+
+VERDICTS: tuple[Verdict, ...] = get_args(Verdict)  # the most trustworthy first
 
 
 class Certainty(Struct, frozen=True, omit_defaults=True):
@@ -21,13 +26,24 @@ class Certainty(Struct, frozen=True, omit_defaults=True):
     reason: Reason | None = None
     model: str | None = None  # the stronger pool that gave the answer, if it was escalated
     accept: bool | None = None  # set by a profile, or a task with `max_error`
-    source: Literal["learned"] | None = None
+    source: Source | None = None  # if no pool gave the answer
+    shortlist: int | None = None  # how many options the pool read, if not all
 
 
 class Answer(Struct, frozen=True):
     probabilities: tuple[float, ...]  # in the order of the question's options
     certainty: Certainty
     warning: str | None = None
+    selected: tuple[int, ...] | None = None  # a set's tags that apply
+    passages: tuple[Span, ...] | None = None  # what was read of a state that was too long
+
+    @property
+    def chosen(self) -> tuple[int, ...]:
+        return (likeliest(self.probabilities),) if self.selected is None else self.selected
+
+    @property
+    def sureness(self) -> float:
+        return sureness(self.probabilities, self.selected)
 
 
 class Usage(Struct, frozen=True):
@@ -52,3 +68,15 @@ class Decision(Struct, frozen=True):
 
 def likeliest(probabilities: Sequence[float]) -> int:
     return probabilities.index(max(probabilities))
+
+
+def sureness(probabilities: Sequence[float], selected: Collection[int] | None = None) -> float:
+    """The probability of the answer. For a set, that every tag is right, were they independent."""
+    if selected is None:
+        return max(probabilities)
+    return math.prod(p if tag in selected else 1 - p for tag, p in enumerate(probabilities))
+
+
+def is_whole(reason: str | None, source: str | None) -> bool:
+    """Whether a pool made all the reads that were due, of a text that it can read."""
+    return not source and reason not in ("shed", "failed", "unreadable", "truncated")

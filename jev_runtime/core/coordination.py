@@ -32,8 +32,8 @@ async def first_reads(
 ) -> tuple[FirstReads, Round]:
     round_ = await read(context, [Ask(question, policy.first_draws) for question in questions])
     read_sets = dict(zip(questions, round_.read_sets, strict=True))
-    if context.is_empty:
-        read_sets = {q: replace(found, unreadable=EMPTY) for q, found in read_sets.items()}
+    if cause := EMPTY if context.is_empty else context.unreadable:
+        read_sets = {q: replace(found, unreadable=cause) for q, found in read_sets.items()}
     return FirstReads(context.on(round_.replica), read_sets, policy), round_
 
 

@@ -8,6 +8,7 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from jev_runtime.core.answers import Answer, Decision, Usage
+from jev_runtime.core.assistance import Assistance, Matcher, check_readable, unknown_language
 from jev_runtime.core.coordination import (
     AnswerSet,
     FirstReads,
@@ -18,9 +19,10 @@ from jev_runtime.core.coordination import (
 from jev_runtime.core.dependencies import ready_to_ask, stages
 from jev_runtime.core.errors import CannotRead, Overloaded, Unavailable
 from jev_runtime.core.escalation import Escalation
+from jev_runtime.core.plans import Plan, plan_reads
 from jev_runtime.core.query import Query
 from jev_runtime.core.questions import Content, Context, Question
-from jev_runtime.core.reads import Ask, RawAsk, RawRead, Round, Thought
+from jev_runtime.core.reads import Ask, RawAsk, RawRead, ReadSet, Round, Thought
 from jev_runtime.core.resampling import Policy
 from jev_runtime.core.vectors import Vectors
 
@@ -30,7 +32,7 @@ OPTIONAL_SHARE = 0.9
 Answers = dict[Question, Answer]
 
 
-class Backend(Protocol):
+class Backend(Matcher, Protocol):
     """The models and the coordinator. Every method may raise `CannotRead` or `Unavailable`."""
 
     async def read(self, context: Context, asks: Sequence[Ask]) -> Round: ...
@@ -51,22 +53,27 @@ class Backend(Protocol):
 
 
 async def decide(
-    query: Query, backend: Backend, seconds: float, ladder: Sequence[Escalation] = ()
+    query: Query,
+    backend: Backend,
+    seconds: float,
+    ladder: Sequence[Escalation] = (),
+    assistance: Assistance | None = None,
 ) -> Decision:
     """`ladder` leads to ever stronger pools. Raises `TimeoutError` if the first reads are late."""
     answers: dict[str, Answer] = {}
     async with asyncio.timeout(seconds):
-        run = _Run(query, backend, ladder if query.escalate else (), seconds)
+        run = _Run(query, backend, ladder if query.escalate else (), seconds, assistance)
         if query.think:
             await run.think()
         for stage in stages(query.questions, query.links):
             asked = ready_to_ask(stage, query.questions, query.links, answers)
             answers |= {id_: query.known[id_] for id_ in asked if id_ in query.known}
             if asked := {id_: question for id_, question in asked.items() if id_ not in answers}:
-                found = await run.read(asked.values())
+                plan = await run.plan(asked.values())
+                found = await run.read(plan)
                 for second_look in run.second_looks():
                     found |= await second_look(found)
-                answers |= {id_: found[question] for id_, question in asked.items()}
+                answers |= {id_: plan.answer(question, found) for id_, question in asked.items()}
     return run.decision(answers)
 
 
@@ -74,10 +81,16 @@ class _Run:
     """The steps of `decide`. Each second look returns the answers that it has improved."""
 
     def __init__(
-        self, query: Query, backend: Backend, ladder: Sequence[Escalation], seconds: float
+        self,
+        query: Query,
+        backend: Backend,
+        ladder: Sequence[Escalation],
+        seconds: float,
+        assistance: Assistance | None,
     ) -> None:
         self._query, self._backend, self._ladder = query, backend, ladder
         self._context, self._policy = query.context, query.policy
+        self._assistance = assistance
         self._usage = Usage()
         self._warnings: list[str] = []
         self._lost_escalation = False  # for a reason that may pass
@@ -90,14 +103,24 @@ class _Run:
         self._context = replace(self._context, thought=thought.text)
         self._usage += thought.usage
 
-    async def read(self, questions: Iterable[Question]) -> Answers:
+    async def plan(self, questions: Iterable[Question]) -> Plan:
+        return await plan_reads(
+            questions, self._context, self._policy, self._assistance, self._backend
+        )
+
+    async def read(self, plan: Plan) -> Answers:
         """An answer that is due another read counts as shed until it has had it."""
-        distinct, read = list(dict.fromkeys(questions)), self._backend.read
-        self._first, round_ = await first_reads(self._context, distinct, self._policy, read)
-        self._context, self._busy = self._first.context, round_.busy
-        self._usage += round_.usage
-        answers = conclude_all(self._first.read_sets, self._policy, "shed")
-        return dict(zip(distinct, answers, strict=True))
+        read_sets: Mapping[Question, ReadSet] = {}
+        self._language = plan.language
+        if shown := plan.shown():
+            context = replace(self._context, unreadable=plan.unreadable)
+            self._first, round_ = await first_reads(
+                context, shown, self._policy, self._backend.read
+            )
+            self._context, self._busy = self._first.context, round_.busy
+            self._usage += round_.usage
+            read_sets = self._first.read_sets
+        return plan.first_answers(read_sets, self._policy)
 
     def second_looks(self) -> list[Callable[[Answers], Awaitable[Answers]]]:
         if self._context.is_empty:
@@ -145,9 +168,19 @@ class _Run:
     async def _ask_pool(self, step: Escalation, questions: list[Question]) -> Answers:
         # Canvases and the thought belong to the first model.
         context = replace(
-            self._context, pool=step.pool, replica=None, joint=False, steps=1, thought=None
+            self._context,
+            pool=step.pool,
+            replica=None,
+            joint=False,
+            steps=1,
+            thought=None,
+            unreadable=None,
         )
         try:
+            if cause := unknown_language(self._language, step.languages):
+                raise CannotRead(cause, "state")
+            for question in questions:
+                check_readable(question)
             step.abilities.check(images=context.images)
             async with asyncio.timeout(min(step.seconds, self._spare_seconds())):
                 answered = await self._backend.escalate(context, questions, self._policy)

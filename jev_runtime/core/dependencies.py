@@ -5,8 +5,8 @@ from graphlib import TopologicalSorter
 
 from msgspec.structs import replace
 
-from jev_runtime.core.answers import Answer, likeliest
-from jev_runtime.core.questions import Content, Links, Question
+from jev_runtime.core.answers import Answer
+from jev_runtime.core.questions import Content, Links, Option, Question
 
 
 def stages(ids: Iterable[str], links: Mapping[str, Links]) -> list[tuple[str, ...]]:
@@ -32,26 +32,26 @@ def ready_to_ask(
 ) -> dict[str, Question]:
     """The stage's questions whose conditions hold, with the answers they depend on in view."""
 
-    def chosen(id_: str) -> int | None:
-        return likeliest(answers[id_].probabilities) if id_ in answers else None
+    def chosen(id_: str) -> tuple[int, ...]:
+        return answers[id_].chosen if id_ in answers else ()
 
     asked = {}
     for id_ in stage:
         if (link := links.get(id_)) is None:
             asked[id_] = questions[id_]
-        elif all(chosen(earlier) in allowed for earlier, allowed in link.ask_if):
-            known = ((questions[earlier], chosen(earlier)) for earlier in link.depends_on)
+        elif all(allowed.intersection(chosen(earlier)) for earlier, allowed in link.ask_if):
+            known = (earlier for earlier in link.depends_on if earlier in answers)
             # Sorted, so that the order of the ids changes nothing.
-            lines = sorted({_stated(q, option) for q, option in known if option is not None})
+            lines = sorted({_stated(questions[earlier], chosen(earlier)) for earlier in known})
             asked[id_] = replace(questions[id_], given=Content("\n".join(lines)))
     return asked
 
 
-def _stated(question: Question, index: int) -> str:
-    option = question.options[index]
-    answer = option.name
-    if question.kind == "score":
-        answer = option.description.text
-    elif option.description:
-        answer += f" ({option.description.text})"
-    return f"{question.instructions.text} {answer}".strip()
+def _stated(question: Question, chosen: tuple[int, ...]) -> str:
+    def said(option: Option) -> str:
+        if question.kind == "score":
+            return option.description.text
+        return option.name + (f" ({option.description.text})" if option.description else "")
+
+    answer = ", ".join(said(question.options[index]) for index in chosen)
+    return f"{question.instructions.text} {answer if chosen else 'none'}".strip()

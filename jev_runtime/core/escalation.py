@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from jev_runtime.core.answers import Answer
+from jev_runtime.core.languages import Languages
 from jev_runtime.core.query import ALL_FEATURES, Abilities
 
 WINDOW = 200  # recent answers that a new one is ranked among
@@ -46,6 +47,7 @@ class Escalation:
     reread_first: bool
     seconds: float
     abilities: Abilities = _ANYTHING
+    languages: Languages | None = None
 
 
 def _doubt(answer: Answer) -> float:

@@ -10,7 +10,8 @@ from msgspec import to_builtins
 from msgspec.structs import replace
 from pydantic import BaseModel, Field, ValidationError
 
-from jev_runtime.core.answers import Answer, Decision
+from jev_runtime.core.answers import Answer, Decision, is_whole
+from jev_runtime.core.assistance import is_shortlisted
 from jev_runtime.core.query import Query
 from jev_runtime.core.questions import Question
 from jev_runtime.core.resampling import READ_METHOD
@@ -92,6 +93,7 @@ def setup_of(query: Query, pool: Identified, escalation: Sequence[Any] = ()) -> 
         # Each step: the stronger pool's identity, `reread_first` and `budget`.
         "escalation": list(escalation) if query.escalate else [],
         "caller": query.caller,
+        "overflow": query.overflow,
     }
 
 
@@ -118,7 +120,7 @@ def with_profile_methods(
         return query
     setup, questions = setup_of(query, pool, escalation), dict(query.questions)
     for id_ in questions:
-        found = None if id_ in skip else _closest(id_, questions[id_], setup, profiles)
+        found = None if id_ in skip else _closest(id_, questions[id_], setup, profiles, False)
         if found and found[0] == ["method"] and found[1]["method"] in range(1, READ_METHOD + 1):
             questions[id_] = replace(questions[id_], method=found[1]["method"])
     return replace(query, questions=questions)
@@ -137,7 +139,9 @@ def apply_profiles(
     for id_, answer in decision.answers.items():
         question = query.questions[id_]
         as_read = setup | {"method": query.policy.for_question(question).method}
-        if id_ in skip or not (found := _closest(id_, question, as_read, profiles)):
+        if id_ in skip or not (
+            found := _closest(id_, question, as_read, profiles, bool(answer.passages))
+        ):
             continue
         changes, then, entry = found
         if changes:
@@ -158,9 +162,26 @@ def changes_in(now: Setup, then: Setup) -> list[str]:
     return [key for key in now if key != "caller" and now[key] != then.get(key, now[key])]
 
 
+def changes_for(question: Question, now: Setup, then: Setup, has_passages: bool) -> list[str]:
+    """Those that bear on one answer. A question that is still read in the same way has none."""
+
+    def as_applied(setup: Setup) -> Setup:
+        found, overflow = setup.get("shortlisting"), setup.get("overflow", "refuse")
+        shortlists = found and is_shortlisted(question, then.get("method", 1), found["above"])
+        # What was certified on whole states holds for one that was read whole.
+        selects = has_passages or then.get("overflow") == "select"
+        return setup | {
+            "shortlisting": found if shortlists else None,
+            "overflow": overflow if selects else None,
+            "passages": setup.get("passages") if selects and overflow == "select" else None,
+        }
+
+    return changes_in(as_applied(now), as_applied(then))
+
+
 def may_accept(certainty: Mapping[str, Any], setup: Setup) -> bool:
     """Which answers a profile is certified on, and so may accept. `certainty` is `x_certainty`."""
-    if certainty.get("reason") in ("shed", "failed", "unreadable", "truncated"):
+    if not is_whole(certainty.get("reason"), certainty.get("source")):
         return False
     steps = setup.get("escalation")
     if steps and all(budget == 1 for _, _, budget in steps):
@@ -173,12 +194,12 @@ def may_accept(certainty: Mapping[str, Any], setup: Setup) -> bool:
 
 
 def _closest(
-    id_: str, question: Question, setup: Setup, profiles: Iterable[Profile]
+    id_: str, question: Question, setup: Setup, profiles: Iterable[Profile], has_passages: bool
 ) -> tuple[list[str], Setup, Calibrated] | None:
     """The entry for this question, with what has changed. A bare id counts only for its own key."""
-    digest = question_digest(question)
+    now = setup | {"question": (digest := question_digest(question))}
     found = [
-        (changes_in(setup | {"question": digest}, p.setup | {"question": e.question}), p.setup, e)
+        (changes_for(question, now, p.setup | {"question": e.question}, has_passages), p.setup, e)
         for p in profiles
         for e in p.questions
         if digest == e.question or (id_ == e.id and p.setup.get("caller", "") == setup["caller"])
@@ -190,7 +211,9 @@ def _calibrated(answer: Answer, entry: Calibrated) -> Answer:
     scaled = tempered(answer.probabilities, entry.temperature, entry.doubt_slope)
     accept = entry.threshold is not None and max(scaled) >= entry.threshold
     probabilities = scaled if entry.rescale else answer.probabilities
-    return Answer(probabilities, replace(answer.certainty, accept=accept), answer.warning)
+    return replace(
+        answer, probabilities=probabilities, certainty=replace(answer.certainty, accept=accept)
+    )
 
 
 def digest_of(value: Any) -> str:

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from jev_runtime.core.answers import Answer
 from jev_runtime.core.errors import CannotRead
-from jev_runtime.core.questions import Context, Links, Question
+from jev_runtime.core.questions import MAX_OPTIONS, Context, Links, Overflow, Question
 from jev_runtime.core.resampling import Policy
 
 _LACKING = {
@@ -27,6 +27,7 @@ class Query(Struct, frozen=True):
     think: int = 0
     escalate: bool = True
     calibrated: bool = True
+    overflow: Overflow = "refuse"
     known: Mapping[str, Answer] = {}  # answers that need no read
     caller: str = ""  # tells one key from another, and is safe to show
 
@@ -36,6 +37,9 @@ class Abilities(Struct, frozen=True):
 
     title: str = "this engine"
     features: frozenset[str] = frozenset()
+    options: int = MAX_OPTIONS  # that one read compares well
+    shortlist: int = 64  # how many it is shown of more than that
+    passage_characters: int = 12_000  # of a state that is too long
 
     def check(self, **wanted: object) -> None:
         for feature, is_wanted in wanted.items():

@@ -7,10 +7,13 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-Kind = Literal["noul", "choice", "score"]
+Kind = Literal["noul", "choice", "score", "set"]
+Overflow = Literal["refuse", "select"]
 Layout = Literal["state_first", "questions_first"]
 
-MAX_OPTIONS = 255
+MAX_OPTIONS = 255  # in one read
+MAX_SHORTLISTED = 10_000  # in a question, if an encoder picks the few that are read
+MAX_TASK_OPTIONS = 1000  # learning holds several scores for each example and option
 IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
 
 
@@ -56,6 +59,7 @@ class Question(Struct, frozen=True, cache_hash=True):
     """A question has no id, so that an id can neither reach the model nor seed a draw.
 
     A noul's options are `yes` then `no`. A score's are its levels, named from "0" up.
+    A set's are its tags, any number of which may apply.
     """
 
     kind: Kind
@@ -78,6 +82,10 @@ class Question(Struct, frozen=True, cache_hash=True):
         return cls._build("score", instructions, {str(i): text for i, text in enumerate(levels)})
 
     @classmethod
+    def set(cls, instructions: Any, tags: Mapping[str, Any]) -> "Question":
+        return cls._build("set", instructions, tags)
+
+    @classmethod
     def _build(cls, kind: Kind, instructions: Any, options: Mapping[str, Any]) -> "Question":
         return cls(
             kind,
@@ -98,6 +106,7 @@ class Context(Struct, frozen=True):
     images: tuple[Image, ...] = ()
     thought: str | None = None  # what the model thought before the reads
     pool: str = ""
+    unreadable: str | None = None  # why this pool cannot read the state, if that is known
     replica: str | None = None  # the one that holds the prefix, once a read has been made
 
     @property
@@ -136,3 +145,11 @@ def _flatten(value: Any, outermost: bool = False) -> str:
 def option_names(question: Question) -> list[str]:
     """As people know them: a score's levels go by their text."""
     return [o.description.text if question.kind == "score" else o.name for o in question.options]
+
+
+def option_texts(question: Question) -> list[str]:
+    """As the encoder reads them."""
+    if question.kind == "score":
+        return [option.description.plain for option in question.options]
+    parts = ((o.name.replace("_", " "), o.description.plain) for o in question.options)
+    return [": ".join(filter(None, pair)) for pair in parts]

@@ -13,8 +13,9 @@ from jev_runtime.core.questions import Question
 from jev_runtime.core.reads import Read, ReadSet
 
 # Raise this with any change to a prompt, the draws or the stopping rule, and keep the older ways
-# for the profiles that name them. 1 stops once the mean lead is safe; 2 also waits out dissent.
-READ_METHOD = 2
+# for the profiles that name them. 1 stops once the mean lead is safe; 2 also waits out dissent;
+# 3 also has the encoder's help, with many options and with other languages.
+READ_METHOD = ENCODER_METHOD = 3
 
 # Two or three reads can look alike by luck, so the stopping rule assumes at least these standard
 # deviations between reads: of the lead, and of the log-odds of the top option against the next.

@@ -39,6 +39,7 @@ Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=1)]
 Name = Annotated[str, Field(min_length=1)]
+LanguageCode = Annotated[str, Field(pattern="^[a-z]{2,3}$")]  # ISO 639
 Delay = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 

@@ -54,7 +54,7 @@ def questions_of(document: Any) -> dict[str, Question]:
 def _expand_shorthand(asked: dict[str, Any]) -> None:
     criteria = asked.get("criteria")
     is_names = isinstance(criteria, list) and all(isinstance(name, str) for name in criteria)
-    if asked.get("type") == "choice" and is_names:
+    if asked.get("type") in ("choice", "set") and is_names:
         asked["criteria"] = dict.fromkeys(asked["criteria"])
     if asked.get("alone") in ("true", "false"):
         asked["alone"] = asked["alone"] == "true"

@@ -97,8 +97,8 @@ class Decider:
         """What every wire format calls."""
         if not parsed.query.questions:
             raise InvalidRequest.at(("questions",), "Field required", "missing")
-        check_limits(parsed, self.settings.limits)
         name, context = target.pool.served_name, parsed.query.context
+        check_limits(parsed, self.settings.limits, self._pools[name].assistance)
         context = replace(context, pool=name, cache_salt=cache_salt(tenant, context.cache_salt))
         caller = hashlib.sha256(tenant).hexdigest()[:16] if tenant else ""
         query, pool = replace(parsed.query, context=context, caller=caller), self._pools[name]

@@ -44,12 +44,12 @@ class LocalBackend:
         return await self._engine(ask.pool).read_raw(ask)
 
     async def encode(self, texts: Sequence[Content]) -> Vectors:
-        """Loads the encoder at its first use, since only tasks need it."""
-        async with self._starting:
-            if self._encoder_settings is None:
-                raise Unavailable(CLOSED)
-            self._encoder = self._encoder or await self._encoder_settings.start(Reports())
-        return await self._encoder.encode(texts)
+        return await (await self._loaded_encoder()).encode(texts)
+
+    async def match(
+        self, state: Content, options: Sequence[str], cache_salt: str | None
+    ) -> list[float]:
+        return await (await self._loaded_encoder()).match(state, options, cache_salt)
 
     async def confirm(self, first: FirstReads) -> AnswerSet:
         return await coordination.confirm(first, self.read)
@@ -58,6 +58,14 @@ class LocalBackend:
         self, context: Context, questions: Sequence[Question], policy: Policy
     ) -> AnswerSet:
         return await coordination.escalate(context, questions, policy, self.read)
+
+    async def _loaded_encoder(self) -> Encoder:
+        """At its first use, since many decisions do without it."""
+        async with self._starting:
+            if self._encoder_settings is None:
+                raise Unavailable(CLOSED)
+            self._encoder = self._encoder or await self._encoder_settings.start(Reports())
+            return self._encoder
 
     def _engine(self, pool: str) -> Engine:
         if pool not in self._engines:

@@ -8,8 +8,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from jev_runtime.core.answers import Decision
+from jev_runtime.core.assistance import Assistance
 from jev_runtime.core.decide import Backend, decide
 from jev_runtime.core.escalation import Budget, Escalation
+from jev_runtime.core.languages import identifier, language_of
+from jev_runtime.core.overflow import decide_selecting
 from jev_runtime.core.profiles import Profile, Setup, apply_profiles, setup_of, with_profile_methods
 from jev_runtime.core.query import Query
 from jev_runtime.core.questions import Content
@@ -28,6 +31,19 @@ class ServedPool:
         profiles: Sequence[Watched[Profile]],
     ) -> None:
         self._pool, self._ladder, self._backend, self._profiles = pool, ladder, backend, profiles
+        abilities, encoder = pool.section.abilities, settings.encoder
+        self.encoder_languages = encoder.known_languages if encoder else frozenset()
+        self.assistance: Assistance | None = None
+        self.identity = pool.identity | {
+            "shortlisting": None,
+            "passages": [encoder and encoder.model, abilities.passage_characters],
+        }
+        if encoder:
+            above = pool.shortlist_above or abilities.options
+            size = min(above, abilities.shortlist)
+            self.assistance = Assistance(self.encoder_languages, pool.known_languages, above, size)
+            self.identity["shortlisting"] = {"encoder": encoder.model, "above": above, "size": size}
+            identifier()  # now, so that no request waits for it
         self._seconds = settings.limits.deadline_seconds
         # Under a budget, what escalates depends on other traffic, and so cannot be measured.
         self._sure_ladder = list(takewhile(lambda step: step.budget.share == 1, ladder))
@@ -35,6 +51,10 @@ class ServedPool:
             [settings.all_pools[step.pool].identity, step.reread_first, step.budget.share]
             for step in ladder
         ]
+
+    def can_read(self, state: Content) -> bool:
+        known = self._pool.known_languages
+        return known is None or language_of(state).may_be_in(known)
 
     async def encode(self, texts: Sequence[Content]) -> Vectors:
         async with asyncio.timeout(self._seconds):
@@ -49,15 +69,15 @@ class ServedPool:
         ladder = (
             self._sure_ladder if any(id_ not in query.known for id_ in measured) else self._ladder
         )
-        pool, steps = self._pool, self._steps[: len(ladder)]
+        steps = self._steps[: len(ladder)]
         profiles = [profile.value for profile in self._profiles] if query.calibrated else []
         if profiles:
-            query = with_profile_methods(query, pool, profiles, measured, steps)
-        decision = await decide(query, self._backend, self._seconds, ladder)
+            query = with_profile_methods(query, self, profiles, measured, steps)
+        decision = await self._decide(query, ladder)
         if not query.calibrated:
-            return replace(decision, setup=setup_of(query, pool, steps))
+            return replace(decision, setup=setup_of(query, self, steps))
         return (
-            apply_profiles(decision, query, pool, profiles, measured, steps)
+            apply_profiles(decision, query, self, profiles, measured, steps)
             if profiles
             else decision
         )
@@ -65,7 +85,21 @@ class ServedPool:
     def setup(self, query: Query) -> Setup:
         """All that shapes its answers to a task's question."""
         alone = replace(query, links={})  # no learned question sees another's answer
-        return setup_of(alone, self._pool, self._steps[: len(self._sure_ladder)])
+        return setup_of(alone, self, self._steps[: len(self._sure_ladder)])
+
+    async def _decide(self, query: Query, ladder: Sequence[Escalation]) -> Decision:
+        if query.overflow == "refuse":
+            return await decide(query, self._backend, self._seconds, ladder, self.assistance)
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + self._seconds
+
+        async def in_time(part: Query) -> Decision:
+            return await decide(part, self._backend, deadline - clock(), ladder, self.assistance)
+
+        encode = self._backend.encode if self.assistance else None
+        characters = self._pool.section.abilities.passage_characters
+        async with asyncio.timeout_at(deadline):
+            return await decide_selecting(query, in_time, encode, characters)
 
 
 def served_pools(settings: Settings, backend: Backend) -> dict[str, ServedPool]:
@@ -77,6 +111,7 @@ def served_pools(settings: Settings, backend: Backend) -> dict[str, ServedPool]:
             pool.escalation.reread_first,
             pool.escalation.timeout_seconds,
             pools[pool.escalate_to].section.abilities,
+            pools[pool.escalate_to].known_languages,
         )
         for name, pool in pools.items()
         if pool.escalate_to

@@ -38,12 +38,12 @@ def check_machine(
     if url := settings.store_url:
         yield _attempt("store", "it can be used", partial(_try_store, url))
 
-    models = {
+    models: dict[str, tuple[str, Callable[[], Checkpoint | None]]] = {
         name: (pool.checkpoint, partial(pool.section.inspect, pool.checkpoint))
         for name, pool in settings.all_pools.items()
     }
     if settings.encoder:
-        models[ENCODER] = settings.encoder.model, partial(settings.encoder.inspect)
+        models[ENCODER] = settings.encoder.model, settings.encoder.inspect
     checkpoints: dict[str, Checkpoint] = {}
     for name, (model, inspect) in models.items():
         try:

@@ -49,7 +49,7 @@ def model_folder(model: str, setting: str = "model", revision: str | None = None
 def look_up(model: str, setting: str = "model", revision: str | None = None) -> Checkpoint:
     """Takes seconds. Where the hub gives no answer, an earlier download will do."""
     from huggingface_hub import model_info, snapshot_download
-    from huggingface_hub.utils import disable_progress_bars
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     if Path(model).is_dir():
         return _on_disk(Path(model))

@@ -3,6 +3,7 @@
 import math
 from pathlib import Path
 
+from jev_runtime.core.errors import BadInput
 from jev_runtime.core.profiles import Calibrated, Profile, may_accept, question_digest
 from jev_runtime.core.vectors import Array
 from jev_runtime.data.outputs import replacing
@@ -15,6 +16,8 @@ from jev_runtime.learning.measures import Sample, calibration_error
 
 async def calibrate(job: Job, max_error: float, confidence: float, output: Path) -> list[str]:
     """Returns an account of what the profile does, in lines."""
+    if sets := [id_ for id_ in job.label_columns if job.questions[id_].kind == "set"]:
+        raise BadInput(f"{sets[0]!r} is a set; certify it with `jev-serve learn --max-error`")
     labelled = read_labels(job)
     trial = await job.trial()
     replies = await ask_all(job, labelled.rows, "reading", calibrated=False)

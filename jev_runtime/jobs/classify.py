@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jev_runtime.client.connection import Document
-from jev_runtime.core.answers import likeliest
+from jev_runtime.core.answers import likeliest, sureness
 from jev_runtime.core.errors import BadInput
 from jev_runtime.core.profiles import changes_in
 from jev_runtime.core.questions import Question
@@ -33,6 +33,7 @@ ENDINGS = (
     "_source",
     "_model",
     "_probabilities",
+    "_passages",
     "_truncated",
     "_warning",
     "_error",
@@ -94,7 +95,9 @@ def _fields_to_resume(header: Document, run: Document, path: Path) -> Document:
 
 
 def _endings(job: Job) -> list[str]:
-    return [ending for ending in ENDINGS if job.uses_task or ending not in FOR_TASKS]
+    unused = [] if job.uses_task else [*FOR_TASKS]
+    unused += [] if job.fields.get("overflow") == "select" else ["_passages"]
+    return [ending for ending in ENDINGS if ending not in unused]
 
 
 def _check_clashes(job: Job, prefix: str) -> None:
@@ -138,12 +141,19 @@ def _cells(id_: str, question: Question, reply: Document) -> dict[str, Any]:
         "_accept": certainty.get("accept"),
         "_model": certainty.get("model"),
         "_probabilities": None if question.kind == "noul" else json_text(rounded),
+        "_passages": json_text(answer["x_passages"]) if "x_passages" in answer else None,
         "_truncated": reply["truncated"] or None,
         "_warning": "; ".join(reply["x_warnings"]) or None,
     }
     if question.kind == "score":
         label = question.options[top].description.text
         cells |= {"": top, "_label": label, "_score": round(answer["score"], DIGITS)}
+    if question.kind == "set":
+        tags = [i for i, o in enumerate(question.options) if o.name in answer["selected"]]
+        cells |= {
+            "": answer["selected"],
+            "_probability": round(sureness(probabilities, tags), DIGITS),
+        }
     return {ending: cell for ending, cell in cells.items() if cell is not None}
 
 
@@ -166,9 +176,16 @@ def _write(job: Job, progress: Progress, output: Path, prefix: str) -> None:
     def rows() -> Iterator[dict[str, Any]]:
         for row, reply in zip(job.table.rows(), progress.entries(), strict=True):
             cells = added(reply)
+            if output.suffix.lower() in (".csv", ".tsv"):
+                cells = {key: _delimited(cell) for key, cell in cells.items()}
             yield row.cells | {name: cells.get(key) for key, name in names.items()}
 
     write_table(output, [*job.table.columns, *names.values()], rows, job.table.arrow_types)
+
+
+def _delimited(cell: Any) -> Any:
+    """A set's tags as a spreadsheet's user would write them, where that can be read back."""
+    return "; ".join(cell) if isinstance(cell, list) and ";" not in "".join(cell) else cell
 
 
 def _count(job: Job, progress: Progress) -> dict[str, Counter[str]]:

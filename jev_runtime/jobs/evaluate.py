@@ -22,7 +22,8 @@ async def evaluate(job: Job, report: Path | None, quick: bool) -> dict[str, Any]
         id_: measures.summary(sample) | {"unmatched_labels": dict(labelled.unmatched[id_])}
         for id_, sample in samples.items()
     }
-    if not quick and not job.uses_task:
+    has_set = any(job.questions[id_].kind == "set" for id_ in samples)
+    if not (quick or job.uses_task or has_set):
         for id_, more in (await _alternatives(job, labelled, served)).items():
             results[id_] |= more
 

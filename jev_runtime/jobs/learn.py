@@ -10,8 +10,8 @@ from tqdm import tqdm
 from jev_runtime.client.connection import Document
 from jev_runtime.client.tasks import RemoteTask
 from jev_runtime.core.errors import BadInput, Unavailable
-from jev_runtime.core.questions import MAX_OPTIONS, option_names
-from jev_runtime.data.labels import label_key
+from jev_runtime.core.questions import MAX_TASK_OPTIONS, option_names
+from jev_runtime.data.labels import holds_tags, label_key, tags_in
 from jev_runtime.data.outputs import json_text, text_of
 from jev_runtime.data.question_file import questions_of
 from jev_runtime.data.table import is_missing
@@ -44,7 +44,7 @@ async def learn(job: Job, name: str, max_error: float | None) -> Document:
     logger.warning(
         f"Sent {len(examples)} examples: {totals['new']} new, {totals['changed']} relabelled."
     )
-    learned = await _wait(task)
+    learned = await _wait(task, job.fields.get("overflow"))
     if learned["state"] == "failed":
         raise Unavailable(
             f"learning failed, and version {learned['version']} still serves: {learned['error']}"
@@ -53,20 +53,28 @@ async def learn(job: Job, name: str, max_error: float | None) -> Document:
 
 
 def _questions_from_values(job: Job, existing: Document) -> Document:
-    """A choice of each label column's values. One that was made so before gains the new values."""
+    """A choice, or a set, of each label column's values. One made so before gains the new ones."""
     asked = dict(existing)
     for id_, column in job.label_columns.items():
+        cells = [row.cells.get(column) for row in job.table.rows() if not row.error]
+        cells = [cell for cell in cells if not is_missing(cell)]
+        if id_ not in asked and holds_tags(cells):
+            logger.warning(f"{id_}: cells of {column!r} hold several tags, so it is a set.")
+            asked[id_] = {"type": "set", "criteria": {}}
         question = asked.get(id_, {"type": "choice", "criteria": {}})
-        if question.keys() != {"type", "criteria"} or question["type"] != "choice":
+        if question.keys() != {"type", "criteria"} or question["type"] not in ("choice", "set"):
             continue
-        cells = (row.cells.get(column) for row in job.table.rows() if not row.error)
-        values = Counter(text_of(cell).strip() for cell in cells if not is_missing(cell))
+        if question["type"] == "set":
+            known = set(map(label_key, question["criteria"]))
+            values = Counter(tag for cell in cells for tag in tags_in(cell, known))
+        else:
+            values = Counter(text_of(cell).strip() for cell in cells)
         names = {label_key(name): name for name in question["criteria"]}
         for value, _ in values.most_common():  # of several spellings, the commonest
             names.setdefault(label_key(value), value)
-        if not 2 <= len(names) <= MAX_OPTIONS:
+        if not 2 <= len(names) <= MAX_TASK_OPTIONS:
             raise BadInput(
-                f"a choice needs 2 to {MAX_OPTIONS} options, and {column!r} gives {len(names)}"
+                f"it takes 2 to {MAX_TASK_OPTIONS} options, and {column!r} gives {len(names)}"
             )
         new = sorted(set(names.values()) - question["criteria"].keys())
         asked[id_] = question | {"criteria": question["criteria"] | dict.fromkeys(new)}
@@ -80,7 +88,7 @@ def _examples(job: Job) -> list[Document]:
     left_out, conflicts = [], []
     for place, row in enumerate(labelled.rows):
         found = ((id_, truths[place]) for id_, truths in labelled.truths.items())
-        labels = {id_: names[id_][option] for id_, option in found if option is not None}
+        labels = {id_: _named(truth, names[id_]) for id_, truth in found if truth is not None}
         try:
             state = json.loads(json_text(job.state(row)).encode(errors="replace"))
         except BadInput as error:
@@ -102,10 +110,14 @@ def _examples(job: Job) -> list[Document]:
     return list(examples.values())
 
 
-async def _wait(task: RemoteTask) -> Document:
+def _named(truth: int | list[int], names: list[str]) -> str | list[str]:
+    return [names[tag] for tag in truth] if isinstance(truth, list) else names[truth]
+
+
+async def _wait(task: RemoteTask, overflow: str | None) -> Document:
     step = None
     with tqdm(desc="waiting to start", bar_format="{desc} [{elapsed}]", leave=False) as line:
-        async for seen in task.learn():
+        async for seen in task.learn(**{"overflow": overflow} if overflow else {}):
             if (progress := seen["progress"]) and progress != step:
                 step = progress
                 count = f": {step['done']} of {step['total']}" if step["total"] else ""

@@ -11,14 +11,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
-from sklearn.metrics import confusion_matrix
 
 from jev_runtime.core.questions import option_names
 from jev_runtime.data.outputs import replacing, text_of
 from jev_runtime.jobs.job import Job
 from jev_runtime.jobs.labelled import Labelled
 from jev_runtime.learning import measures
-from jev_runtime.learning.measures import Sample
+from jev_runtime.learning.measures import Sample, said
 
 MISTAKES = 15
 EXCERPT = 500
@@ -51,10 +50,8 @@ def _section(
 ) -> dict[str, Any]:
     question = job.questions[id_]
     names = option_names(question)
-    chosen = sample.probabilities.argmax(axis=1)
-    seen = np.union1d(sample.truth, chosen)
-    counts = confusion_matrix(sample.truth, chosen, labels=range(max(2, len(names))))
-    surest_mistakes = [i for i in np.argsort(-sample.top) if chosen[i] != sample.truth[i]]
+    chosen, right, top = sample.chosen, sample.right, sample.top
+    surest_mistakes = [i for i in np.argsort(-top) if not right[i]]
     plots = {"Reliability": _reliability(sample), "Error against coverage": _coverage(sample)}
     if result.get("escalation"):
         plots["Accuracy against the share escalated"] = _escalation(result["escalation"]["points"])
@@ -63,20 +60,32 @@ def _section(
         "instructions": question.instructions.text,
         "result": result,
         "plots": plots,
-        "names": [names[option] for option in seen],
-        "confusion": counts[np.ix_(seen, seen)].tolist(),
+        **(_by_tag(sample, names) if question.kind == "set" else _confusion(sample, names)),
         "mistakes": [
             {
                 "row": (row := labelled.rows[sample.places[i]]).number,
                 "text": text_of(job.state(row))[:EXCERPT],
-                "label": names[sample.truth[i]],
-                "answer": names[chosen[i]],
-                "probability": sample.top[i],
+                "label": said(sample.truth[i], names),
+                "answer": said(chosen[i], names),
+                "probability": top[i],
                 "verdict": sample.certainties[i]["verdict"],
             }
             for i in surest_mistakes[:MISTAKES]
         ],
     }
+
+
+def _confusion(sample: Sample, names: list[str]) -> dict[str, Any]:
+    seen = np.union1d(sample.truth, sample.chosen)
+    counts = np.zeros((len(seen), len(seen)), int)
+    np.add.at(counts, (seen.searchsorted(sample.truth), seen.searchsorted(sample.chosen)), 1)
+    return {"names": [names[option] for option in seen], "confusion": counts.tolist()}
+
+
+def _by_tag(sample: Sample, names: list[str]) -> dict[str, Any]:
+    truth, chosen = sample.truth, sample.chosen
+    counts = (flags.sum(axis=0) for flags in (truth & chosen, truth & ~chosen, ~truth & chosen))
+    return {"tags": sorted(zip(names, *counts, strict=True), key=lambda row: -row[2] - row[3])}
 
 
 def _reliability(sample: Sample) -> str:

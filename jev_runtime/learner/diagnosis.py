@@ -10,7 +10,9 @@ import numpy as np
 from jev_runtime.core.questions import Content
 from jev_runtime.core.vectors import Array
 from jev_runtime.learning.certification import rows_needed, rows_to_certify
+from jev_runtime.learning.measures import is_right, said, tag_f1, top_of
 from jev_runtime.learning.split import HELD_OUT_SHARE
+from jev_runtime.learning.tags import choices_of
 from jev_runtime.learning.training import Trained
 from jev_runtime.tasks.manifest import Confusion, Suspect
 
@@ -28,10 +30,20 @@ def diagnose(
     head_serves: bool,
 ) -> dict[str, Any]:
     """Fields of `Quality`. A head that lost to the pool is no judge of the labels."""
-    chosen, top = trained.probabilities.argmax(axis=1), trained.probabilities.max(axis=1)
-    missed = [i for i in np.argsort(-top, kind="stable") if head_serves and chosen[i] != labels[i]]
-    pairs = Counter((names[labels[i]], names[chosen[i]]) for i in missed)
+    chosen = choices_of(trained.probabilities, trained.head)
+    top, right = top_of(trained.probabilities, chosen), is_right(chosen, labels)
+    missed = [i for i in np.argsort(-top, kind="stable") if head_serves and not right[i]]
+
+    # Of two sets, only the tags in which they differ.
+    pairs = Counter(
+        (said(labels[i] & ~chosen[i], names), said(chosen[i] & ~labels[i], names))
+        if labels.ndim > 1
+        else (said(labels[i], names), said(chosen[i], names))
+        for i in missed
+    )
+    averages = ("micro", "macro") if labels.ndim > 1 else ()
     return {
+        **{f"{average}_f1": tag_f1(labels, chosen, average) for average in averages},
         "options_without_examples": [names[i] for i in np.flatnonzero(trained.head.untaught)],
         "confusions": [
             Confusion(label=label, answer=answer, count=count)
@@ -40,8 +52,8 @@ def diagnose(
         "suspect_labels": [
             Suspect(
                 state=states[i].text[:EXCERPT],
-                label=names[labels[i]],
-                answer=names[chosen[i]],
+                label=said(labels[i], names),
+                answer=said(chosen[i], names),
                 probability=top[i],
             )
             for i in missed[:LISTED]

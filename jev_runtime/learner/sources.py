@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_exponential
 
-from jev_runtime.core.answers import Answer
+from jev_runtime.core.answers import Answer, is_whole
 from jev_runtime.core.concurrency import gather_or_cancel
 from jev_runtime.core.errors import CannotRead, Unavailable
 from jev_runtime.core.profiles import digest_of, question_digest
@@ -21,7 +21,6 @@ from jev_runtime.protocols import jev
 from jev_runtime.settings.application import Settings
 from jev_runtime.settings.sections import ReadSettings
 from jev_runtime.store.store import Example, Store, TaskName, TaskRow
-from jev_runtime.tasks.answering import is_usable
 from jev_runtime.tasks.definition import Definition
 from jev_runtime.tasks.manifest import Manifest
 
@@ -42,6 +41,7 @@ class Sources:
         self.progress: dict[str, Any] = {"step": "starting", "done": 0, "total": 0}
         self.methods: set[str] = set()
         self.encoder = settings.encoder.model if settings.encoder else None
+        self.encoder_languages = pool.encoder_languages
 
     def begin(self, step: str, total: int = 0) -> None:
         self.progress = {"step": step, "done": 0, "total": total}
@@ -92,7 +92,7 @@ class Sources:
                 answer = await self._ask(id_, missing[key])
             found = (
                 answer.probabilities
-                if answer and is_usable(answer)
+                if answer and is_whole(answer.certainty.reason, answer.certainty.source)
                 else [0] * len(question.options)
             )
             kept.update(await self._keep(method, {key: np.array(found, float).tobytes()}))

@@ -4,31 +4,38 @@ import asyncio
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from jev_runtime.core.errors import BadInput
+from jev_runtime.core.languages import languages_among
 from jev_runtime.core.profiles import tempered
-from jev_runtime.core.questions import Content, Question, option_names
+from jev_runtime.core.questions import Content, Question, option_names, option_texts
 from jev_runtime.core.vectors import Array
 from jev_runtime.learner.diagnosis import diagnose, examples_needed
 from jev_runtime.learner.sources import Sources
 from jev_runtime.learning.certification import lowest_certified, rows_to_certify, thresholds_to_test
 from jev_runtime.learning.fitting import LEAST_FIT_ROWS, fit_scaling
 from jev_runtime.learning.head import Head
-from jev_runtime.learning.measures import calibration_error
+from jev_runtime.learning.measures import calibration_error, is_right, top_of
 from jev_runtime.learning.routing import choose_routing
 from jev_runtime.learning.spelling import spelling_of
 from jev_runtime.learning.split import HELD_OUT_SHARE, lot_of
-from jev_runtime.learning.training import CHUNK, Texts, train
-from jev_runtime.tasks.answering import Guess, goes_to_pool, guesses_of
+from jev_runtime.learning.tag_training import train_tags
+from jev_runtime.learning.tags import TagHead, choices_of
+from jev_runtime.learning.training import CHUNK, Texts, Trained, train
 from jev_runtime.tasks.definition import Definition
+from jev_runtime.tasks.guessing import Guess, guesses_of
 from jev_runtime.tasks.manifest import CONFIDENCE, Guarantee, Learned, Manifest, Quality
 from jev_runtime.tasks.version import Version
 
 MAX_POOL_TESTS = 500  # held-out rows that the pool is asked about
 THRESHOLD_STEPS = 100
+LANGUAGE_ROWS = 5000  # enough to find a task's languages by
+AS_READ = (1.0, 0.0)  # a temperature and a slope that change nothing
+
+AnyHead = Head | TagHead
 
 
 @dataclass(frozen=True)
@@ -51,15 +58,11 @@ async def learn(sources: Sources) -> Version:
     lots = await asyncio.to_thread(lambda: np.array([lot_of(state.plain) for state in contents]))
     labelled, names = {}, {}
     for id_, question in definition.asked.items():
-        options: dict[str | None, int] = {
-            name: index for index, name in enumerate(option_names(question))
-        }
-        # A label whose option has been removed stays in the store, but teaches nothing.
-        labels = np.array([options.get(example.labels.get(id_), -1) for example in examples])
-        if len(places := np.array([i for i in np.argsort(lots) if labels[i] >= 0], int)):
-            labelled[id_] = Rows(places, labels[places])
-            names[id_] = len(contents) + np.arange(len(options))
-            contents += _option_texts(question)
+        places, labels = _labels_of(question, [example.labels.get(id_) for example in examples])
+        if len(places):
+            labelled[id_] = Rows(places, labels)[np.argsort(lots[places])]
+            names[id_] = len(contents) + np.arange(len(question.options))
+            contents += map(Content, option_texts(question))
     if not labelled:
         raise BadInput("no example has a label that is one of its question's options")
 
@@ -78,11 +81,14 @@ async def learn(sources: Sources) -> Version:
     return Version(manifest, heads, vectors.rows[used], vectors.probe)
 
 
-def _option_texts(question: Question) -> list[Content]:
-    if question.kind == "score":
-        return [Content(option.description.plain) for option in question.options]
-    parts = ((o.name.replace("_", " "), o.description.plain) for o in question.options)
-    return [Content(": ".join(filter(None, pair))) for pair in parts]
+def _labels_of(question: Question, stored: Sequence[Any]) -> tuple[Array, Array]:
+    """Which examples have a label, and those labels. One whose option is gone teaches nothing."""
+    options = {name: index for index, name in enumerate(option_names(question))}
+    if question.kind == "set":
+        places = [i for i, label in enumerate(stored) if isinstance(label, list)]
+        return np.array(places, int), np.array([[n in stored[i] for n in options] for i in places])
+    places = [i for i, label in enumerate(stored) if isinstance(label, str) and label in options]
+    return np.array(places, int), np.array([options[stored[i]] for i in places], int)
 
 
 @dataclass(frozen=True)
@@ -95,42 +101,40 @@ class _Question:
     texts: Texts
     contents: Sequence[Content]
 
-    async def learn(self, rows: Rows, lots: Array, names: Array) -> tuple[Head, Learned]:
-        question, max_error = self.definition.asked[self.id], self.definition.max_error
+    async def learn(self, rows: Rows, lots: Array, names: Array) -> tuple[AnyHead, Learned]:
+        max_error = self.definition.max_error
         held = lots < HELD_OUT_SHARE
         if max_error is None or held.sum() < rows_to_certify(max_error, CONFIDENCE) or held.all():
             held[:] = False  # nothing could be certified, so everything may train
         taught = rows[~held]
+        states = [self.contents[place] for place in taught.places]
 
         self.sources.begin(f"training {self.id}")
-        ordered = question.kind == "score"
-        trained = await asyncio.to_thread(
-            train, self.texts, taught.places, taught.labels, lots[~held], names, ordered
+        trained = await asyncio.to_thread(self._train, taught, lots[~held], names)
+        chosen = choices_of(trained.probabilities, trained.head)
+        head_top, head_right = (
+            top_of(trained.probabilities, chosen),
+            is_right(chosen, taught.labels),
         )
-        top, right = (
-            trained.probabilities.max(axis=1),
-            trained.probabilities.argmax(axis=1) == taught.labels,
-        )
-        head_accuracy = float(right.mean())
 
         async def pool_is_right(which: Array) -> Array:
-            return _is_right(
-                await self._pool(taught[which], "comparing with the pool on"), taught[which]
-            )
+            answers = await self._pool(taught[which], "comparing with the pool on")
+            return _judged(answers, taught[which])[1]
 
         # A head that has seen one answer only would give it to everything.
-        routing = await choose_routing(top, right, pool_is_right, len(set(taught.labels)) > 1)
-        sample = taught[routing.pool_sample]
+        varied = len(np.unique(taught.labels, axis=0)) > 1
+        routing = await choose_routing(head_top, head_right, pool_is_right, varied)
+        head_serves, sample = routing.pool_below <= 1, taught[routing.pool_sample]
         answers = await self._pool(sample, "comparing with the pool on")
-        read = answers.any(axis=1)
-        scaling = (1.0, 0.0)
-        if routing.pool_below and read.sum() >= LEAST_FIT_ROWS:
+        read, scaling = answers.any(axis=1), AS_READ
+        if routing.pool_below and read.sum() >= LEAST_FIT_ROWS and taught.labels.ndim == 1:
             scaling = await asyncio.to_thread(fit_scaling, answers[read], sample.labels[read])
-        if routing.pool_below > 1:
-            top, right = _tops(answers, scaling), _is_right(answers, sample)
+        top, right = (head_top, head_right) if head_serves else _judged(answers, sample, scaling)
 
+        options = option_names(self.definition.asked[self.id])
         learned = Learned(
             least_likeness=trained.least_likeness,
+            languages=await asyncio.to_thread(languages_among, states[:LANGUAGE_ROWS]),
             pool_below=routing.pool_below,
             pool_setup=self.sources.pool_setup,
             temperature=scaling[0],
@@ -138,34 +142,36 @@ class _Question:
             threshold=None,
             quality=Quality(
                 examples=len(rows),
-                source="pool"
-                if routing.pool_below > 1
-                else "both"
-                if routing.pool_below
-                else "learned",
+                source=routing.source,
                 accuracy=routing.accuracy,
                 calibration_error=calibration_error(top, right),
-                head_accuracy=head_accuracy,
+                head_accuracy=float(head_right.mean()),
                 pool_accuracy=routing.pool_accuracy,
                 pool_rows=len(sample),
-                **diagnose(
-                    option_names(question),
-                    trained,
-                    taught.labels,
-                    [self.contents[place] for place in taught.places],
-                    head_serves=routing.pool_below <= 1,
-                ),
+                **diagnose(options, trained, taught.labels, states, head_serves),
             ),
         )
         if max_error is not None:
-            to_pool = float((trained.probabilities.max(axis=1) < routing.pool_below).mean())
+            to_pool = float((head_top < routing.pool_below).mean())
             # How many rows are tested is settled before any of them is looked at.
             tested = rows[held][: int(MAX_POOL_TESTS / max(to_pool, 1e-6))]
             learned = await self._certified(learned, trained.head, tested, top, ~right, max_error)
         return trained.head, learned
 
+    def _train(self, rows: Rows, lots: Array, names: Array) -> Trained:
+        kind, given = self.definition.asked[self.id].kind, (rows.places, rows.labels, lots, names)
+        if kind == "set":
+            return cast(Trained, train_tags(self.texts, *given))
+        return cast(Trained, train(self.texts, *given, kind == "score"))
+
     async def _certified(
-        self, learned: Learned, head: Head, tested: Rows, top: Array, wrong: Array, max_error: float
+        self,
+        learned: Learned,
+        head: AnyHead,
+        tested: Rows,
+        top: Array,
+        wrong: Array,
+        max_error: float,
     ) -> Learned:
         """`top` and `wrong`, of training rows, propose thresholds for `tested` to test."""
         candidates = thresholds_to_test(top, len(tested), max_error, CONFIDENCE, THRESHOLD_STEPS)
@@ -188,35 +194,42 @@ class _Question:
         quality = learned.quality.model_copy(update=outcome)
         return learned.model_copy(update={"threshold": threshold, "quality": quality})
 
-    async def _as_served(self, learned: Learned, head: Head, rows: Rows) -> tuple[Array, Array]:
+    async def _as_served(self, learned: Learned, head: AnyHead, rows: Rows) -> tuple[Array, Array]:
         """Each row's top probability, or 0 if it is never accepted; and whether it is wrong."""
 
         def guess() -> list[Guess]:
             guesses, every = [], self.texts.vectors
             for chunk in np.array_split(rows.places, -(-len(rows) // CHUNK)):
                 seen = every[chunk], every[chunk] @ every.T, [self.contents[i] for i in chunk]
-                guesses += guesses_of(head, learned.least_likeness, *seen)
+                guesses += guesses_of(head, learned, self.sources.encoder_languages, *seen)
             return guesses
 
         guesses = await asyncio.to_thread(guess)
-        familiar = np.array([g.familiar for g in guesses])
-        probabilities = np.array([g.probabilities for g in guesses])
-        tops = probabilities.max(axis=1)
-        if (sent := familiar & [goes_to_pool(g, learned.pool_below) for g in guesses]).any():
-            probabilities[sent] = await self._pool(rows[sent], "testing the guarantee of")
-            tops[sent] = _tops(probabilities[sent], (learned.temperature, learned.doubt_slope))
-        return tops * familiar, ~_is_right(probabilities, rows)
+        eligible = np.array([g.familiar and g.covered for g in guesses])
+        tops = np.array([g.sureness for g in guesses])
+        right = is_right(
+            choices_of(np.array([g.probabilities for g in guesses]), head), rows.labels
+        )
+        if (sent := eligible & [g.goes_to_pool(learned.pool_below) for g in guesses]).any():
+            answers = await self._pool(rows[sent], "testing the guarantee of")
+            scaling = learned.temperature, learned.doubt_slope
+            tops[sent], right[sent] = _judged(answers, rows[sent], scaling)
+        return tops * eligible, ~right
 
     async def _pool(self, rows: Rows, step: str) -> Array:
         states = [self.contents[place] for place in rows.places]
         return await self.sources.pool_answers(self.id, states, f"{step} {self.id}")
 
 
-def _is_right(probabilities: Array, rows: Rows) -> Array:
-    return np.asarray((probabilities.argmax(axis=1) == rows.labels) & probabilities.any(axis=1))
-
-
-def _tops(probabilities: Array, scaling: tuple[float, float]) -> Array:
-    return np.array(
-        [max(tempered(row, *scaling)) if any(row) else 0 for row in probabilities.tolist()]
-    )
+def _judged(
+    answers: Array, rows: Rows, scaling: tuple[float, float] = AS_READ
+) -> tuple[Array, Array]:
+    """How sure each of the pool's answers is, and whether it is right. Zeros are no answer."""
+    read = answers.any(axis=1)
+    if rows.labels.ndim > 1:
+        chosen = answers > 0.5
+        tops = top_of(answers, chosen)
+    else:
+        chosen = answers.argmax(axis=1)
+        tops = np.array([max(tempered(a, *scaling)) if any(a) else 0.0 for a in answers.tolist()])
+    return tops * read, is_right(chosen, rows.labels) & read

@@ -5,8 +5,9 @@ to the option's nearest example, and to its name; a linear model of its spelling
 options the distance from a predicted level. A name also counts as its option's last example.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -74,28 +75,34 @@ class Head:
 
     def check(self, options: int, exemplars: Array) -> None:
         """Raises ValueError unless `predict` will work, since a file may hold anything."""
-        rows, width = exemplars.shape
-        runs = self.vocabulary.size
+        width = exemplars.shape[1]
         shapes = {
             "meaning": (width + 1, options),
             "members": (self.members.size,),
             "starts": (options,),
-            "vocabulary": (max(1, runs),),
-            "rarity": (runs,),
-            "spelling": (runs, options),
             "level": (width + 1,),
             "mix": (len(SCORES),),
             "scale": (1,),
             "name_bonus": (1,),
         }
-        for name, shape in shapes.items():
-            kinds = "iu" if name in ("members", "starts", "vocabulary") else "f"
-            if (array := getattr(self, name)).shape != shape or array.dtype.kind not in kinds:
-                raise ValueError(f"a head's `{name}` has the wrong shape or type")
+        check_arrays(self, shapes, options, exemplars)
         sizes = np.diff(self.starts.astype(int), append=len(self.members))
-        inside = ((self.members >= 0) & (self.members < rows)).all()
-        if self.starts[0] != 0 or (sizes < 1).any() or not inside or self.scale[0] <= 0:
+        if self.starts[0] != 0 or (sizes < 1).any() or self.scale[0] <= 0:
             raise ValueError("a head's examples do not fit its options")
+
+
+def check_arrays(
+    head: Any, shapes: Mapping[str, tuple[int, ...]], options: int, exemplars: Array
+) -> None:
+    """`shapes` leaves out the spelling's arrays, which every head has."""
+    runs = head.vocabulary.size
+    spelling = {"vocabulary": (max(1, runs),), "rarity": (runs,), "spelling": (runs, options)}
+    for name, shape in {**shapes, **spelling}.items():
+        kinds = "iu" if name in ("members", "starts", "vocabulary") else "f"
+        if (array := getattr(head, name)).shape != shape or array.dtype.kind not in kinds:
+            raise ValueError(f"a head's `{name}` has the wrong shape or type")
+    if not ((head.members >= 0) & (head.members < len(exemplars))).all():
+        raise ValueError("a head's examples do not fit its options")
 
 
 def softmax(logits: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
@@ -10,10 +11,12 @@ from scipy.sparse import csr_array
 from jev_runtime.core.vectors import Array
 from jev_runtime.learning.head import softmax
 from jev_runtime.learning.spelling import Spelling, tf_idf
+from jev_runtime.learning.tags import sigmoid
 
 MAX_RUNS, MAX_WEIGHTS = 50_000, 2_000_000
 BATCH, EPOCHS, RATE = 64, 6, 4.0
 LEVEL_PENALTY = 3.0
+TAG_PENALTY, SPELLING_SIZE = 0.1, 2.0  # the second weighs spelling against meaning
 
 
 def spread(vectors: Array) -> float:
@@ -50,18 +53,8 @@ def fit_spelling(
     spellings: Sequence[Spelling], labels: Array, options: int
 ) -> tuple[Array, Array, Array]:
     """The vocabulary, its rarities and its weights: softmax regression by stochastic descent."""
-    every = np.concatenate([np.zeros(1, np.uint32), *(spelling.runs for spelling in spellings)])
-    runs, counts = np.unique(every, return_counts=True)
-    kept = np.sort(np.argsort(-counts, kind="stable")[: min(MAX_RUNS, MAX_WEIGHTS // options)])
-    vocabulary = runs[kept]
-    rarity = (1 + np.log((1 + len(labels)) / (1 + counts[kept]))).astype(np.float32)
-    places, values = zip(*(tf_idf(s, vocabulary, rarity) for s in spellings), strict=True)
-    ends = np.cumsum([0, *map(len, places)])
-    inputs = csr_array(
-        (np.concatenate(values), np.concatenate(places), ends), (len(labels), len(kept))
-    )
-
-    weights, rng = np.zeros((len(kept), options), np.float32), np.random.default_rng(0)
+    vocabulary, rarity, inputs = _spelling_inputs(spellings, options)
+    weights, rng = np.zeros((len(rarity), options), np.float32), np.random.default_rng(0)
     for epoch in range(EPOCHS):
         for rows in np.array_split(rng.permutation(len(labels)), -(-len(labels) // BATCH)):
             batch = inputs[rows]
@@ -73,6 +66,47 @@ def fit_spelling(
             rate = RATE * (1 - epoch / EPOCHS) * min(1, 4 * options / len(rows))
             weights[used] -= rate * (batch.T @ errors)
     return vocabulary, rarity, weights
+
+
+def fit_tags(vectors: Array, spellings: Sequence[Spelling], labels: Array) -> tuple[Array, ...]:
+    """A logistic regression for each column of `labels`, on meaning and spelling at once.
+
+    Gives the weights of the meaning, the vocabulary, its rarities and its weights.
+    """
+    tags = labels.shape[1]
+    dense, restore = _standardised(vectors)
+    vocabulary, rarity, sparse = _spelling_inputs(spellings, tags)
+    sparse, width = sparse * np.float32(SPELLING_SIZE), dense.shape[1]
+    share = labels.mean(axis=0).clip(1e-4, 1 - 1e-4)
+    usual = np.log(share / (1 - share)).astype(np.float32)  # so that no penalty falls on rarity
+
+    def loss(flat: Array) -> tuple[float, Array]:
+        weights = flat.reshape(-1, tags).astype(np.float32)
+        logits = dense @ weights[:width] + sparse @ weights[width:] + usual
+        errors = sigmoid(logits) - labels
+        value = (np.logaddexp(0, logits) - labels * logits).sum(dtype=float)
+        gradient = np.concatenate([dense.T @ errors, sparse.T @ errors]).ravel()
+        return value + TAG_PENALTY / 2 * flat @ flat, gradient + TAG_PENALTY * flat
+
+    start = np.zeros((width + len(rarity)) * tags)
+    found = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 40, "maxcor": 5})
+    weights = found.x.reshape(-1, tags).astype(np.float32)
+    meaning = restore(weights[:width])
+    meaning[-1] += usual
+    return meaning, vocabulary, rarity, weights[width:] * np.float32(SPELLING_SIZE)
+
+
+def _spelling_inputs(spellings: Sequence[Spelling], options: int) -> tuple[Array, Array, Any]:
+    """The vocabulary, its rarities, and each text's weights in a sparse matrix."""
+    every = np.concatenate([np.zeros(1, np.uint32), *(spelling.runs for spelling in spellings)])
+    runs, counts = np.unique(every, return_counts=True)
+    kept = np.sort(np.argsort(-counts, kind="stable")[: min(MAX_RUNS, MAX_WEIGHTS // options)])
+    vocabulary = runs[kept]
+    rarity = (1 + np.log((1 + len(spellings)) / (1 + counts[kept]))).astype(np.float32)
+    places, values = zip(*(tf_idf(s, vocabulary, rarity) for s in spellings), strict=True)
+    ends = np.cumsum([0, *map(len, places)])
+    parts = np.concatenate(values), np.concatenate(places), ends
+    return vocabulary, rarity, csr_array(parts, (len(spellings), len(kept)))
 
 
 def _standardised(vectors: Array) -> tuple[Array, Callable[[Array], Array]]:

@@ -1,7 +1,7 @@
 """The figures of an evaluation, as plain data."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 from scipy.stats import binned_statistic, binomtest, bootstrap
 from sklearn.metrics import f1_score
 
+from jev_runtime.core.answers import VERDICTS
+
 Figure = dict[str, Any]
 Flags = NDArray[np.bool_]
 
 BINS = 10
 RESAMPLES = 500
-VERDICTS = ("confident", "confirmed", "disputed", "unconfirmed")
 # The recommended gate is the cheapest that keeps these shares of the best on offer.
 KEPT_CATCH, KEPT_ACCURACY = 0.8, 0.99
 
@@ -25,20 +26,54 @@ class Sample:
     """One question's answers to the rows that have both a label and an answer."""
 
     places: list[int]  # among the labelled rows
-    truth: NDArray[np.int_]
+    truth: NDArray[Any]
     probabilities: NDArray[np.float64]
     certainties: list[dict[str, Any]]
+    selected: Flags | None = None  # for a set, whose `truth` also has a column for each tag
+
+    @property
+    def chosen(self) -> NDArray[Any]:
+        return self.probabilities.argmax(axis=1) if self.selected is None else self.selected
 
     @property
     def top(self) -> NDArray[np.float64]:
-        return np.asarray(self.probabilities.max(axis=1))
+        return top_of(self.probabilities, self.chosen)
 
     @property
     def right(self) -> NDArray[np.bool_]:
-        return np.asarray(self.probabilities.argmax(axis=1) == self.truth)
+        return is_right(self.chosen, self.truth)
 
     def field(self, name: str) -> NDArray[Any]:
         return np.array([certainty.get(name) for certainty in self.certainties])
+
+
+def top_of(probabilities: NDArray[np.float64], chosen: NDArray[Any]) -> NDArray[np.float64]:
+    """Each answer's `sureness`."""
+    if chosen.ndim == 1:
+        return np.asarray(probabilities.max(axis=1))
+    return np.asarray(np.where(chosen, probabilities, 1 - probabilities).prod(axis=1))
+
+
+def is_right(chosen: NDArray[Any], truth: NDArray[Any]) -> Flags:
+    """A set is right only if every tag is."""
+    return np.asarray((chosen == truth).reshape(len(truth), -1).all(axis=1))
+
+
+def said(answer: NDArray[Any], names: Sequence[str]) -> str:
+    """One row's option, or its tags."""
+    return (
+        ", ".join(names[i] for i in np.flatnonzero(answer)) if answer.ndim else names[int(answer)]
+    )
+
+
+def tag_f1(truth: Flags, selected: Flags, average: str) -> float:
+    """The `macro` average leaves out tags that are neither in a label nor selected."""
+    hits, both = (truth & selected).sum(axis=0), truth.sum(axis=0) + selected.sum(axis=0)
+    if not both.any():
+        return 1.0
+    if average == "micro":
+        return float(2 * hits.sum() / both.sum())
+    return float((2 * hits[both > 0] / both[both > 0]).mean())
 
 
 def reliability(top: NDArray[np.float64], right: Flags) -> tuple[NDArray[np.float64], ...]:
@@ -67,10 +102,15 @@ def share(flags: Flags) -> Figure:
 
 def summary(sample: Sample) -> dict[str, Any]:
     truth, top, right = sample.truth, sample.top, sample.right
-    probabilities = sample.probabilities
-    chosen = probabilities.argmax(axis=1)
+    probabilities, chosen, is_set = sample.probabilities, sample.chosen, truth.ndim > 1
     verdicts, reads = sample.field("verdict"), sample.field("reads")
-    squared_errors = ((probabilities - np.eye(probabilities.shape[1])[truth]) ** 2).sum(1)
+    wanted = truth if is_set else truth[:, None] == np.arange(probabilities.shape[1])
+    squared_errors = ((probabilities - wanted) ** 2).sum(1)
+
+    def f1(rows: Any, average: str) -> float:
+        if is_set:
+            return tag_f1(wanted[rows], chosen[rows], average)
+        return float(f1_score(truth[rows], chosen[rows], average=average, zero_division=0))
 
     def resampled(statistic: Callable[[Any], Any]) -> Figure:
         rows = np.arange(len(truth))
@@ -94,9 +134,8 @@ def summary(sample: Sample) -> dict[str, Any]:
 
     figures = {
         "accuracy": share(right),
-        "macro_f1": resampled(
-            lambda i: f1_score(truth[i], chosen[i], average="macro", zero_division=0)
-        ),
+        **({"micro_f1": resampled(lambda i: f1(i, "micro"))} if is_set else {}),
+        "macro_f1": resampled(lambda i: f1(i, "macro")),
         "calibration_error": resampled(lambda i: calibration_error(top[i], right[i])),
         "brier_score": resampled(lambda i: squared_errors[i].mean()),
         "reads_per_decision": resampled(lambda i: reads[i].mean()),

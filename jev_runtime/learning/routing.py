@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,10 @@ class Routing(NamedTuple):
     accuracy: float  # of the two together
     pool_accuracy: float
     pool_sample: Array  # the rows that the last was measured on
+
+    @property
+    def source(self) -> Literal["learned", "pool", "both"]:
+        return "pool" if self.pool_below > 1 else "both" if self.pool_below else "learned"
 
 
 async def choose_routing(

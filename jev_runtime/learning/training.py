@@ -13,6 +13,7 @@ from jev_runtime.core.vectors import Array
 from jev_runtime.learning import linear
 from jev_runtime.learning.head import LEVEL, NAME, NEAREST, SCORES, Head, softmax
 from jev_runtime.learning.spelling import Spelling
+from jev_runtime.learning.tags import TagHead
 
 FOLDS = 5
 PENALTIES = (0.03, 0.3, 3.0)
@@ -32,7 +33,7 @@ class Texts:
 
 
 class Trained(NamedTuple):
-    head: Head
+    head: Head | TagHead
     least_likeness: float  # under this, a text is unfamiliar
     # For each row, from a head that saw neither it nor a text equal to it:
     probabilities: Array
@@ -56,7 +57,7 @@ def train(
         parts = zip(heads, folds, strict=False)
         return np.concatenate([scores_of(head, texts, rows[fold]) for head, fold in parts])
 
-    folds = _folds(labels, groups)
+    folds = deal_folds(labels, groups)
     rest = [data(np.setdiff1d(np.arange(len(rows)), fold)) for fold in folds]
     order = np.concatenate(folds)
     # A row that is its option's only example says nothing of how to weigh the others.
@@ -99,14 +100,13 @@ def train(
         [finished(h).combine(s) for h, s in zip(heads, parts, strict=True)]
     )
     head = finished(_fit(texts, *data(np.arange(len(rows))), penalty, ordered))
-    least = float(np.quantile(likeness, UNFAMILIAR_SHARE, method="lower"))
     back = np.argsort(order)
     return Trained(
-        head, least - _margin(likeness), probabilities[back].astype(float), likeness[back]
+        head, least_likeness(likeness), probabilities[back].astype(float), likeness[back]
     )
 
 
-def scores_of(head: Head, texts: Texts, rows: Array) -> Array:
+def scores_of(head: Head | TagHead, texts: Texts, rows: Array) -> Array:
     chunks = (rows[start : start + CHUNK] for start in range(0, len(rows), CHUNK))
     return np.concatenate(
         [
@@ -120,13 +120,14 @@ def scores_of(head: Head, texts: Texts, rows: Array) -> Array:
     )
 
 
-def _margin(likeness: Array) -> float:
-    """Of a few rows, even the least familiar is more so than many texts to come."""
+def least_likeness(likeness: Array) -> float:
+    """Of a few rows, even the least familiar is more so than many texts to come, hence a margin."""
+    least = float(np.quantile(likeness, UNFAMILIAR_SHARE, method="lower"))
     shortfall = max(0, 1 - len(likeness) * UNFAMILIAR_SHARE)
-    return shortfall * float(likeness.std()) + 1e-3
+    return least - shortfall * float(likeness.std()) - 1e-3
 
 
-def _folds(labels: Array, groups: Array) -> list[Array]:
+def deal_folds(labels: Array, groups: Array) -> list[Array]:
     """Each option's rows are dealt out in turn, and equal texts stay together."""
     _, first, group = np.unique(groups, return_index=True, return_inverse=True)
     turn = np.argsort(np.argsort(labels[first], kind="stable"))

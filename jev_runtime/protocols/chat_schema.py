@@ -9,11 +9,11 @@ from pydantic import BeforeValidator, Field
 
 from jev_runtime.core.answers import Answer, Decision, likeliest
 from jev_runtime.core.errors import InvalidRequest, Location, clip
-from jev_runtime.core.questions import MAX_OPTIONS, Content, Question, option_names
+from jev_runtime.core.questions import MAX_SHORTLISTED, Content, Question, option_names
 from jev_runtime.core.validation import validate
 from jev_runtime.protocols.chat import ChatMessage, ChatRequest, completion
 from jev_runtime.protocols.confidence import expected_level
-from jev_runtime.protocols.extensions import certainty_fields, decision_fields
+from jev_runtime.protocols.extensions import answer_fields, decision_fields
 from jev_runtime.protocols.fields import Parsed, ReadFields, Text, WireModel, unknown_field_warnings
 from jev_runtime.protocols.images import Attachments
 from jev_runtime.protocols.json_text import parse_json
@@ -22,7 +22,7 @@ from jev_runtime.settings.sections import LimitSettings, ReadSettings
 
 AT: Location = ("messages", 0, "content")
 MAX_DIGIT_LEVELS = 9
-_OPTIONS_KEY = {"noul": [], "choice": ["options"], "score": ["levels"]}
+_OPTIONS_KEY = {"noul": [], "choice": ["options"], "set": ["options"], "score": ["levels"]}
 
 
 class Named(WireModel):
@@ -35,7 +35,7 @@ def _named(value: Any) -> Any:
 
 
 NamedList = Annotated[
-    list[Annotated[Named, BeforeValidator(_named)]], Field(min_length=1, max_length=MAX_OPTIONS)
+    list[Annotated[Named, BeforeValidator(_named)]], Field(min_length=1, max_length=MAX_SHORTLISTED)
 ]
 
 
@@ -49,7 +49,7 @@ class SchemaNoul(_Asked):
 
 
 class SchemaChoice(_Asked):
-    type: Literal["choice"]
+    type: Literal["choice", "set"]
     options: NamedList
 
 
@@ -149,7 +149,9 @@ def _question(asked: AnyAsked, at: Location) -> Question:
     if len(options) < len(named):
         raise InvalidRequest.at(at, f"two options of {clip(asked.id)!r} have the same name")
     if isinstance(asked, SchemaChoice):
-        return Question.choice(asked.instructions, options)
+        return (Question.set if asked.type == "set" else Question.choice)(
+            asked.instructions, options
+        )
     levels = [f"{n}: {Content.of(text).text}" if text else n for n, text in options.items()]
     return Question.score(asked.instructions, levels)
 
@@ -157,12 +159,21 @@ def _question(asked: AnyAsked, at: Location) -> Question:
 def _answer(asked: AnyAsked, answer: Answer) -> dict[str, Any]:
     probabilities, certainty = answer.probabilities, answer.certainty
     names = [option.name for option in _named_options(asked)]
+    by_name = dict(zip(names, probabilities, strict=True))
+    if asked.type == "set":
+        selected = [names[tag] for tag in answer.chosen]
+        return {
+            "type": "set",
+            "selected": selected,
+            "probabilities": by_name,
+            **answer_fields(answer),
+        }
     top = likeliest(probabilities)
     fields: dict[str, Any] = {
         "type": asked.type,
         "label": _letters(top),
         "confidence": probabilities[top],
-        "probabilities": dict(zip(names, probabilities, strict=True)),
+        "probabilities": by_name,
     }
     if isinstance(asked, SchemaNoul):
         fields |= {"type": "noul", "label": names[top], "noul": probabilities[0]}
@@ -174,10 +185,10 @@ def _answer(asked: AnyAsked, answer: Answer) -> dict[str, Any]:
             fields["label"] = str(top + 1)
     if certainty.reads > 1:
         fields |= {"stderr": certainty.stderr, "agreement": certainty.agreement}
-    return fields | {"x_certainty": certainty_fields(certainty)}
+    return {**fields, **answer_fields(answer)}
 
 
 def _letters(place: int) -> str:
     """A to Z, then AA: by the caller's order, since re-reads show the model other orders."""
-    first, last = divmod(place, len(ascii_uppercase))
-    return (ascii_uppercase[first - 1] if first else "") + ascii_uppercase[last]
+    rest, last = divmod(place, len(ascii_uppercase))
+    return (_letters(rest - 1) if rest else "") + ascii_uppercase[last]

@@ -7,13 +7,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from jev_runtime.core.answers import Answer, Decision, likeliest
+from jev_runtime.core.answers import Answer, Decision
 from jev_runtime.core.errors import InvalidRequest, Location
-from jev_runtime.core.questions import MAX_OPTIONS, Question, option_names
+from jev_runtime.core.questions import MAX_OPTIONS, MAX_SHORTLISTED, Question, option_names
 from jev_runtime.core.validation import one_error
 from jev_runtime.protocols.confidence import choice_confidence, expected_level, score_confidence
 from jev_runtime.protocols.decisions_input import Input, Parts, state_of, value_of
-from jev_runtime.protocols.extensions import certainty_fields, decision_fields
+from jev_runtime.protocols.extensions import answer_fields, decision_fields
 from jev_runtime.protocols.fields import (
     MODEL_HELP,
     OrTheTasks,
@@ -44,8 +44,8 @@ class ChoiceValue(WireModel):
 
 
 class ChoiceParam(_Asked):
-    type: Literal["choice"]
-    choices: list[ChoiceValue] = Field(min_length=1, max_length=MAX_OPTIONS)
+    type: Literal["choice", "set"]
+    choices: list[ChoiceValue] = Field(min_length=1, max_length=MAX_SHORTLISTED)
 
 
 class Level(WireModel):
@@ -81,7 +81,7 @@ def params_of(questions: Mapping[str, Question]) -> list[AnyParam]:
             levels = [Level(label=name) for name in option_names(question)]
             return ScoreParam(type="score", levels=levels, **shared)
         choices = [ChoiceValue(value=name) for name in option_names(question)]
-        return ChoiceParam(type="choice", choices=choices, **shared)
+        return ChoiceParam(type=question.kind, choices=choices, **shared)
 
     return [param(*entry) for entry in questions.items()]
 
@@ -151,7 +151,8 @@ def _question(asked: AnyParam, attachments: Attachments, at: Location) -> Questi
     if len(set(names)) < len(names):  # true and "true" are different choices
         names = [json.dumps(value, ensure_ascii=False) for value in values]
     descriptions = (choice.description for choice in asked.choices)
-    return Question.choice(instructions, dict(zip(names, descriptions, strict=True)))
+    build = Question.set if asked.type == "set" else Question.choice
+    return build(instructions, dict(zip(names, descriptions, strict=True)))
 
 
 def _answer(asked: AnyParam, answer: Answer | None) -> dict[str, Any]:
@@ -161,15 +162,15 @@ def _answer(asked: AnyParam, answer: Answer | None) -> dict[str, Any]:
     fields: dict[str, Any]
     if asked.type == "predicate":
         fields = {"probability": probabilities[0]}
-    elif asked.type == "choice":
-        fields = {
-            "choice": asked.choices[likeliest(probabilities)].value,
-            "confidence": choice_confidence(probabilities),
-            "probabilities": [
-                {"value": choice.value, "probability": probability}
-                for choice, probability in zip(asked.choices, probabilities, strict=True)
-            ],
-        }
+    elif isinstance(asked, ChoiceParam):
+        chosen = [asked.choices[index].value for index in answer.chosen]
+        fields = {"selected": chosen}
+        if asked.type == "choice":
+            fields = {"choice": chosen[0], "confidence": choice_confidence(probabilities)}
+        fields["probabilities"] = [
+            {"value": choice.value, "probability": probability}
+            for choice, probability in zip(asked.choices, probabilities, strict=True)
+        ]
     else:
         fields = {
             "score": expected_level(probabilities),
@@ -179,4 +180,4 @@ def _answer(asked: AnyParam, answer: Answer | None) -> dict[str, Any]:
                 for index, level in enumerate(asked.levels)
             ],
         }
-    return {"type": asked.type, **fields, "x_certainty": certainty_fields(answer.certainty)}
+    return {"type": asked.type, **fields, **answer_fields(answer)}

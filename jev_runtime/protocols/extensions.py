@@ -1,11 +1,11 @@
 """Our additions to every wire format's response. Their names begin with `x_`."""
 
-from typing import Any, Literal, NotRequired, cast
+from typing import Any, NotRequired
 
 from msgspec import to_builtins
 from typing_extensions import TypedDict
 
-from jev_runtime.core.answers import Certainty, Decision, Reason, Verdict
+from jev_runtime.core.answers import Answer, Decision, Reason, Source, Verdict
 from jev_runtime.core.errors import Excess
 
 
@@ -19,7 +19,13 @@ class CertaintyFields(TypedDict):
     reason: NotRequired[Reason]
     model: NotRequired[str]
     accept: NotRequired[bool]
-    source: NotRequired[Literal["learned"]]
+    source: NotRequired[Source]
+    shortlist: NotRequired[int]
+
+
+class AnswerFields(TypedDict):
+    x_certainty: CertaintyFields
+    x_passages: NotRequired[list[list[int]]]
 
 
 class DecisionFields(TypedDict):
@@ -34,8 +40,11 @@ class ExcessFields(TypedDict):
     x_excess: NotRequired[Excess]
 
 
-def certainty_fields(certainty: Certainty) -> CertaintyFields:
-    return cast(CertaintyFields, to_builtins(certainty))
+def answer_fields(answer: Answer) -> AnswerFields:
+    fields: AnswerFields = {"x_certainty": to_builtins(answer.certainty)}
+    if answer.passages:
+        fields["x_passages"] = list(map(list, answer.passages))
+    return fields
 
 
 def decision_fields(decision: Decision) -> DecisionFields:

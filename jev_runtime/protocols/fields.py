@@ -9,7 +9,7 @@ from pydantic_core import PydanticKnownError
 
 from jev_runtime.core.errors import Location, clip, dotted
 from jev_runtime.core.query import Query
-from jev_runtime.core.questions import Content, Context, Layout, Links, Question
+from jev_runtime.core.questions import Content, Context, Layout, Links, Overflow, Question
 from jev_runtime.core.resampling import Policy
 from jev_runtime.core.validation import (
     Nats,
@@ -91,7 +91,10 @@ class ReadFields(WireModel):
     degrade: bool | None = Field(None, description="If false, an error in place of shed re-reads.")
     escalate: bool | None = Field(None, description="If false, no stronger model is asked.")
     calibrated: bool | None = Field(None, description="If false, no profile is applied.")
-    read_method: ReadMethod | None = Field(None, description="1 stops re-reading sooner than 2.")
+    read_method: ReadMethod | None = Field(None, description="1 and 2 are earlier ways of reading.")
+    overflow: Overflow | None = Field(
+        None, description='"select" reads passages of a state that is too long.'
+    )
     images: list[str] | None = Field(None, description="Data URLs, shown ahead of the state.")
     cache_salt: Salt | None = Field(
         None, description="Only requests with the same salt share cached prefixes."
@@ -147,6 +150,7 @@ class ReadFields(WireModel):
             chosen("think"),
             chosen("escalate"),
             chosen("calibrated"),
+            chosen("overflow"),
         )
 
 

@@ -8,13 +8,13 @@ from typing_extensions import TypedDict
 
 from jev_runtime.core.answers import Answer, Decision, likeliest
 from jev_runtime.core.errors import FieldError, InvalidRequest, Location, RequestError, clip
-from jev_runtime.core.questions import MAX_OPTIONS, Content, Question
+from jev_runtime.core.questions import MAX_OPTIONS, MAX_SHORTLISTED, Content, Question
 from jev_runtime.protocols.confidence import choice_confidence, expected_level, score_confidence
 from jev_runtime.protocols.extensions import (
-    CertaintyFields,
+    AnswerFields,
     DecisionFields,
     ExcessFields,
-    certainty_fields,
+    answer_fields,
     decision_fields,
     excess_fields,
 )
@@ -52,7 +52,7 @@ class NoulQuestion(LinkFields):
 class ChoiceQuestion(LinkFields):
     type: Literal["choice"]
     instructions: Text | None = None
-    criteria: dict[str, Text | None] = Field(min_length=1, max_length=MAX_OPTIONS)
+    criteria: dict[str, Text | None] = Field(min_length=1, max_length=MAX_SHORTLISTED)
 
     def question(self) -> Question:
         return Question.choice(self.instructions, self.criteria)
@@ -67,6 +67,15 @@ class ScoreQuestion(LinkFields):
         return Question.score(self.instructions, self.criteria)
 
 
+class SetQuestion(LinkFields):
+    type: Literal["set"]
+    instructions: Text | None = None
+    criteria: dict[str, Text | None] = Field(min_length=1, max_length=MAX_SHORTLISTED)
+
+    def question(self) -> Question:
+        return Question.set(self.instructions, self.criteria)
+
+
 def _refuse_boxes(question: Any) -> Any:
     if isinstance(question, dict) and question.get("type") == "box":
         raise ValueError("box questions are not supported; ask a noul, a choice or a score")
@@ -74,7 +83,7 @@ def _refuse_boxes(question: Any) -> Any:
 
 
 AnyQuestion = Annotated[
-    NoulQuestion | ChoiceQuestion | ScoreQuestion,
+    NoulQuestion | ChoiceQuestion | ScoreQuestion | SetQuestion,
     Field(discriminator="type"),
     BeforeValidator(_refuse_boxes),
 ]
@@ -100,27 +109,33 @@ class SystemOneRequest(ReadFields):
     )
 
 
-class NoulAnswer(TypedDict):
+class NoulAnswer(AnswerFields):
     type: Literal["noul"]
     noul: float
-    x_certainty: CertaintyFields
 
 
-class ChoiceAnswer(TypedDict):
+class ChoiceAnswer(AnswerFields):
     type: Literal["choice"]
     choice: str
     confidence: float
     probabilities: dict[str, float]
-    x_certainty: CertaintyFields
 
 
-class ScoreAnswer(TypedDict):
+class ScoreAnswer(AnswerFields):
     type: Literal["score"]
     score: float
     confidence: float
     legend: dict[str, Text]
     probabilities: dict[str, float]
-    x_certainty: CertaintyFields
+
+
+class SetAnswer(AnswerFields):
+    type: Literal["set"]
+    selected: list[str]
+    probabilities: dict[str, float]
+
+
+AnyAnswer = NoulAnswer | ChoiceAnswer | ScoreAnswer | SetAnswer
 
 
 class TokenUsage(TypedDict):
@@ -131,7 +146,7 @@ class TokenUsage(TypedDict):
 
 class SystemOneResponse(DecisionFields):
     model: str
-    answers: dict[str, NoulAnswer | ChoiceAnswer | ScoreAnswer]
+    answers: dict[str, AnyAnswer]
     usage: TokenUsage
 
 
@@ -228,10 +243,10 @@ def error_response(error: RequestError) -> ErrorResponse:
     return {"detail": {"error_type": error.kind, "message": error.message, **numbers}}
 
 
-def _answer(asked: AnyQuestion, answer: Answer) -> NoulAnswer | ChoiceAnswer | ScoreAnswer:
-    probabilities, certainty = answer.probabilities, certainty_fields(answer.certainty)
+def _answer(asked: AnyQuestion, answer: Answer) -> AnyAnswer:
+    probabilities, fields = answer.probabilities, answer_fields(answer)
     if asked.type == "noul":
-        return {"type": "noul", "noul": probabilities[0], "x_certainty": certainty}
+        return {"type": "noul", "noul": probabilities[0], **fields}
     if asked.type == "choice":
         names = list(asked.criteria)
         return {
@@ -239,7 +254,15 @@ def _answer(asked: AnyQuestion, answer: Answer) -> NoulAnswer | ChoiceAnswer | S
             "choice": names[likeliest(probabilities)],
             "confidence": choice_confidence(probabilities),
             "probabilities": dict(zip(names, probabilities, strict=True)),
-            "x_certainty": certainty,
+            **fields,
+        }
+    if asked.type == "set":
+        names = list(asked.criteria)
+        return {
+            "type": "set",
+            "selected": [names[tag] for tag in answer.chosen],
+            "probabilities": dict(zip(names, probabilities, strict=True)),
+            **fields,
         }
     legend: dict[str, Any] = {str(level): text for level, text in enumerate(asked.criteria)}
     return {
@@ -248,5 +271,5 @@ def _answer(asked: AnyQuestion, answer: Answer) -> NoulAnswer | ChoiceAnswer | S
         "confidence": score_confidence(probabilities),
         "legend": legend,
         "probabilities": dict(zip(legend, probabilities, strict=True)),
-        "x_certainty": certainty,
+        **fields,
     }

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import Annotated, Any, Self, cast
+from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import (
     AfterValidator,
@@ -16,7 +16,9 @@ from pydantic import (
 )
 
 from jev_runtime.core.errors import BadSettings, CannotRead
-from jev_runtime.core.validation import Name, Section, describe
+from jev_runtime.core.languages import Languages, stated_languages
+from jev_runtime.core.questions import MAX_OPTIONS
+from jev_runtime.core.validation import LanguageCode, Name, Section, describe
 from jev_runtime.engines import registry
 from jev_runtime.engines.contract import Engine, EngineSettings, Reports
 from jev_runtime.engines.encoder.settings import EncoderSettings
@@ -41,6 +43,8 @@ class _Model(Section):
 
     model: Name | None = None
     name: Name | None = None
+    languages: Literal["any"] | list[LanguageCode] | None = None
+    shortlist_above: Annotated[int, Field(ge=2, le=MAX_OPTIONS)] | None = None
 
     def _parse_section(self, engine: str | None) -> None:
         extra = self.model_extra
@@ -84,6 +88,13 @@ class Pool(_Model):
     @property
     def has_canvas(self) -> bool:
         return "joint" in self.section.abilities.features
+
+    @property
+    def known_languages(self) -> Languages | None:
+        """None stands for all."""
+        if self.languages is None:
+            return stated_languages(self.checkpoint)
+        return None if self.languages == "any" else frozenset(self.languages)
 
     @property
     def gpus(self) -> float:
@@ -161,6 +172,8 @@ class Settings(_Model):
             raise ValueError(f"`engine` is required: {' or '.join(registry.names())}")
         if self.store and not self.encoder:
             raise ValueError("`store` keeps tasks, which need an `encoder`")
+        if self.limits.options > MAX_OPTIONS and not self.encoder:
+            raise ValueError(f"limits.options: more than {MAX_OPTIONS} need an `encoder`")
         reads = self.reads
         for pool in self.all_pools.values():
             try:

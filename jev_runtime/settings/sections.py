@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from jev_runtime.core.questions import MAX_OPTIONS, Layout
+from jev_runtime.core.questions import MAX_OPTIONS, MAX_SHORTLISTED, Layout, Overflow
 from jev_runtime.core.resampling import READ_METHOD
 from jev_runtime.core.validation import (
     Count,
@@ -37,6 +37,7 @@ class ReadSettings(Section):
     degrade: bool = True
     escalate: bool = True
     calibrated: bool = True
+    overflow: Overflow = "refuse"
     read_method: ReadMethod = READ_METHOD
 
     threshold_share: Share = 0.4  # of ln(options); the gate while auto_threshold is unset
@@ -52,7 +53,7 @@ class LimitSettings(Section):
     deadline_seconds: Seconds = 120
     nesting: Annotated[int, Field(ge=8, le=128)] = 64
     questions: Count = 512
-    options: Annotated[int, Field(ge=1, le=MAX_OPTIONS)] = MAX_OPTIONS
+    options: Annotated[int, Field(ge=1, le=MAX_SHORTLISTED)] = MAX_OPTIONS
     reads: Count = 4096
     text_characters: Count = 2_000_000  # far past any model's tokens; it bounds the tokenizing
     images: Annotated[int, Field(ge=0)] = 16

@@ -17,6 +17,7 @@ from jev_runtime.store.tables import computed, examples, tasks, versions
 P = ParamSpec("P")
 T = TypeVar("T")
 TaskRow = Row[*tuple[Any, ...]]
+Labels = dict[str, str | list[str]]  # options' names, by question
 Origin = Literal["defined", "learned", "imported"]
 
 CLAIM_S = 15  # a learner that is silent for so long has died
@@ -34,7 +35,7 @@ class TaskName(NamedTuple):
 class Example(NamedTuple):
     key: str
     state: str  # JSON
-    labels: dict[str, str]
+    labels: Labels
 
 
 class Added(NamedTuple):
@@ -221,7 +222,7 @@ class Store:
 
     def _merge(self, db: Connection, task: TaskRow, given: Sequence[Example]) -> Added:
         """A state is stored once. A later label for it replaces an earlier one."""
-        own, before = examples.c.task == task.id, dict[str, dict[str, str]]()
+        own, before = examples.c.task == task.id, dict[str, Labels]()
         for start in range(0, len(given), 1000):
             keys = [example.key for example in given[start : start + 1000]]
             query = select(examples.c.key, examples.c.labels).where(own, examples.c.key.in_(keys))

@@ -2,19 +2,19 @@
 
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from msgspec.structs import replace
 
-from jev_runtime.core.answers import Answer, Certainty, Decision, Reason
+from jev_runtime.core.answers import Answer, Certainty, Decision, Reason, is_whole
 from jev_runtime.core.errors import CannotRead, Unavailable, clip
-from jev_runtime.core.profiles import Setup, changes_in, tempered
+from jev_runtime.core.languages import Languages
+from jev_runtime.core.profiles import Setup, changes_for, tempered
 from jev_runtime.core.query import Query
 from jev_runtime.core.questions import Content, Links, Question
 from jev_runtime.core.resampling import entropy
-from jev_runtime.core.vectors import Array, Vectors, same_encoder
-from jev_runtime.learning.head import Head
-from jev_runtime.learning.spelling import spelling_of
+from jev_runtime.core.vectors import Vectors, same_encoder
+from jev_runtime.tasks.guessing import Guess, guesses_of
 from jev_runtime.tasks.manifest import Learned
 from jev_runtime.tasks.matching import Match, as_in_task, as_sent, find_matches
 from jev_runtime.tasks.version import Version
@@ -22,13 +22,14 @@ from jev_runtime.tasks.version import Version
 SURE = 0.8  # the least probability of a `confident` learned answer, without a certified threshold
 
 
-class Guess(NamedTuple):
-    probabilities: tuple[float, ...]
-    familiar: bool
-
-
 class TaskPool(Protocol):
     """The rest of the service, as a task uses it."""
+
+    @property
+    def encoder_languages(self) -> Languages: ...
+
+    def can_read(self, state: Content) -> bool:
+        """Whether it may be in a language that the pool knows."""
 
     async def encode(self, texts: Sequence[Content]) -> Vectors: ...
 
@@ -48,9 +49,11 @@ async def decide_with(version: Version, query: Query, pool: TaskPool) -> Decisio
     warnings = _mismatches(query, matches, own)
     guesses = await _guess(version, query, {id_: matches[id_].id for id_ in plans}, pool, warnings)
     heads = {id_: _learned_answer(guess, plans[id_]) for id_, guess in guesses.items()}
-    known = {
-        id_: heads[id_] for id_, g in guesses.items() if not goes_to_pool(g, plans[id_].pool_below)
-    }
+    query = _as_measured(query, plans)
+    for_pool = {id_ for id_, guess in guesses.items() if guess.goes_to_pool(plans[id_].pool_below)}
+    known = {id_: heads[id_] for id_ in heads if id_ not in for_pool}
+    if for_pool and not pool.can_read(query.context.state):
+        known |= {id_: _unchecked(heads[id_]) for id_ in for_pool}
 
     try:
         decision = await pool.ask(replace(query, known=known), plans)
@@ -62,12 +65,14 @@ async def decide_with(version: Version, query: Query, pool: TaskPool) -> Decisio
         warnings.append(
             f"could not ask the pool: {error.args[0] if error.args else 'it took too long'}"
         )
-        known = heads | {id_: _doubted(heads[id_], "unsure") for id_ in heads if id_ not in known}
+        known = heads | {id_: _unchecked(heads[id_]) for id_ in for_pool}
         decision = await pool.ask(replace(query, known=known), plans)
 
     answers = dict(decision.answers)
     for id_ in (id_ for id_ in plans if id_ in answers and id_ not in known and query.calibrated):
-        if changed := changes_in(pool.setup(query), plans[id_].pool_setup):
+        question, has_passages = query.questions[id_], bool(answers[id_].passages)
+        now = pool.setup(query) | {"method": query.policy.for_question(question).method}
+        if changed := changes_for(question, now, plans[id_].pool_setup, has_passages):
             warnings.append(
                 f"the pool's answers to {id_!r} are neither calibrated nor accepted, "
                 f"as these have changed since the task learned: {', '.join(changed)}"
@@ -83,28 +88,13 @@ async def decide_with(version: Version, query: Query, pool: TaskPool) -> Decisio
     return replace(decision, answers=answers, warnings=(*warnings, *decision.warnings))
 
 
-def goes_to_pool(guess: Guess, pool_below: float) -> bool:
-    """An unfamiliar text stays with the head, unless the pool answers everything."""
-    return pool_below > 1 or (guess.familiar and max(guess.probabilities) < pool_below)
-
-
-def is_usable(answer: Answer) -> bool:
-    """Whether the pool made all the reads that were due, of a text that it can read."""
-    return answer.certainty.reason not in ("shed", "failed", "unreadable")
-
-
-def guesses_of(
-    head: Head, least_likeness: float, vectors: Array, likeness: Array, texts: Sequence[Content]
-) -> list[Guess]:
-    found = zip(
-        *head.predict(vectors, likeness, [spelling_of(text.plain) for text in texts]),
-        texts,
-        strict=True,
-    )
-    return [
-        Guess(tuple(row.tolist()), bool(nearest >= least_likeness) and text.says_something)
-        for row, nearest, text in found
-    ]
+def _as_measured(query: Query, plans: Mapping[str, Learned]) -> Query:
+    """Holds a question to the older method of reading that the pool was measured with."""
+    questions = dict(query.questions)
+    for id_, plan in plans.items():
+        if (method := plan.pool_setup.get("method")) in range(1, query.policy.method):
+            questions[id_] = replace(questions[id_], method=method)
+    return replace(query, questions=questions)
 
 
 async def _guess(
@@ -128,7 +118,7 @@ async def _guess(
         seen = vectors.rows, vectors.rows @ version.exemplars.T, [query.context.state]
         return {
             id_: guesses_of(
-                version.heads[own], version.manifest.learned[own].least_likeness, *seen
+                version.heads[own], version.manifest.learned[own], pool.encoder_languages, *seen
             )[0]
             for id_, own in ids.items()
         }
@@ -137,26 +127,36 @@ async def _guess(
 
 
 def _learned_answer(guess: Guess, plan: Learned) -> Answer:
-    probabilities = guess.probabilities
-    sure = max(probabilities) >= (SURE if plan.threshold is None else plan.threshold)
-    accept = plan.threshold is not None
-    certainty = Certainty(
-        entropy(probabilities), None, 0, None, None, "confident", accept=accept, source="learned"
+    probabilities, selected = guess.probabilities, guess.selected
+    sure = guess.sureness >= (SURE if plan.threshold is None else plan.threshold)
+    accept = plan.threshold is not None and guess.covered
+    doubt = (
+        entropy(probabilities)
+        if selected is None
+        else max(entropy((p, 1 - p)) for p in probabilities)
     )
-    answer = Answer(probabilities, certainty)
+    certainty = Certainty(doubt, None, 0, None, None, "confident", accept=accept, source="learned")
+    answer = Answer(probabilities, certainty, selected=selected)
     if not guess.familiar:
         return _doubted(answer, "unfamiliar")
     return answer if sure else _doubted(answer, "unsure")
 
 
 def _pool_answer(answer: Answer, guess: Guess, plan: Learned) -> Answer:
-    if not is_usable(answer):
+    if not is_whole(answer.certainty.reason, answer.certainty.source):
         return answer
-    probabilities = tempered(answer.probabilities, plan.temperature, plan.doubt_slope)
-    answer = replace(answer, probabilities=probabilities)
+    if answer.selected is None:
+        scaled = tempered(answer.probabilities, plan.temperature, plan.doubt_slope)
+        answer = replace(answer, probabilities=scaled)
     if not guess.familiar:
         return _doubted(answer, "unfamiliar")
-    return _with(answer, accept=plan.threshold is not None and max(probabilities) >= plan.threshold)
+    sure = plan.threshold is not None and answer.sureness >= plan.threshold
+    return _with(answer, accept=sure and guess.covered)
+
+
+def _unchecked(answer: Answer) -> Answer:
+    """The head's answer, where the pool's was due."""
+    return _doubted(answer, answer.certainty.reason or "unsure")
 
 
 def _doubted(answer: Answer, reason: Reason) -> Answer:

@@ -9,17 +9,18 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from jev_runtime.core.errors import FieldError, InvalidRequest, check_limit, clip
-from jev_runtime.core.questions import Content, Kind, Question, option_names
+from jev_runtime.core.questions import MAX_TASK_OPTIONS, Content, Kind, Question, option_names
 from jev_runtime.core.validation import Section, one_error
 from jev_runtime.protocols.fields import Text, unknown_field_warnings
 from jev_runtime.protocols.jev import AnyQuestion
 from jev_runtime.settings.sections import LimitSettings
-from jev_runtime.store.store import Example
+from jev_runtime.store.store import Example, Labels
 
 MAX_EXAMPLES = 1000  # in one call
 
 Label = Annotated[
-    str | bool | int, one_error("Input should be a string, a boolean or a whole number")
+    str | bool | int | list[str],
+    one_error("Input should be a string, a boolean, a whole number or a list of strings"),
 ]
 
 
@@ -46,7 +47,8 @@ class Definition(Section):
                 raise InvalidRequest.at(where, message)
             if len(names) < 2 or len(set(names)) < len(names):
                 raise InvalidRequest.at(where, "it needs two or more options, all different")
-            check_limit(where, "it has {} options", len(names), limits.options, "options")
+            most = min(limits.options, MAX_TASK_OPTIONS)
+            check_limit(where, "it has {} options", len(names), most, "options")
         check_limit(
             ("questions",), "there are {}", len(self.questions), limits.questions, "questions"
         )
@@ -70,7 +72,7 @@ def examples_of(
     names = {id_: option_names(question) for id_, question in definition.asked.items()}
     examples, errors = [], []
     for index, example in enumerate(given):
-        where, labels = ("examples", index), {}
+        where, labels = ("examples", index), Labels()
         size, limit = len(Content.of(example.state).text), limits.text_characters
         check_limit((*where, "state"), "it has {} characters", size, limit, "characters")
         if not Content.of(example.state).plain.strip():
@@ -81,7 +83,7 @@ def examples_of(
                     raise ValueError(
                         f"the task's questions are {clip(', '.join(map(repr, names)))}"
                     )
-                labels[id_] = _option(label, definition.asked[id_].kind, names[id_])
+                labels[id_] = _stored(label, definition.asked[id_].kind, names[id_])
             except ValueError as error:
                 errors.append(FieldError((*where, "labels", id_), str(error)))
         examples.append(example_of(example.state, labels))
@@ -90,9 +92,17 @@ def examples_of(
     return examples
 
 
-def example_of(state: Any, labels: dict[str, str]) -> Example:
+def example_of(state: Any, labels: Labels) -> Example:
     key = hashlib.sha256(json.dumps(state, sort_keys=True).encode()).hexdigest()
     return Example(key, json.dumps(state, ensure_ascii=False), labels)
+
+
+def _stored(label: Label, kind: Kind, names: list[str]) -> str | list[str]:
+    if isinstance(label, list) != (kind == "set"):
+        raise ValueError("a set's label is a list of its tags, and any other label is one option")
+    if isinstance(label, list):
+        return sorted({_option(tag, kind, names) for tag in label})
+    return _option(label, kind, names)
 
 
 def _option(label: str | bool | int, kind: Kind, names: list[str]) -> str:

@@ -46,6 +46,8 @@ class Quality(_Part):
     head_accuracy: Share
     pool_accuracy: Share
     pool_rows: int
+    micro_f1: Share | None = None  # these two are a set's head's
+    macro_f1: Share | None = None
     guarantee: Guarantee | None = None
     examples_needed: int | None = None  # for a guarantee, if it is examples that are lacking
     options_without_examples: list[str] = []
@@ -63,11 +65,12 @@ class Learned(_Part):
     doubt_slope: Annotated[float, Field(ge=-10, le=10)]
     threshold: Share | None  # the least probability to accept; None accepts nothing
     quality: Quality
+    languages: list[str] | None = None  # of its examples. Format 1 did not record them
 
 
 class Manifest(_Part):
     format: Literal["jev-serve-task"] = "jev-serve-task"
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     definition: Definition
     encoder: str | None = None
     learned: dict[str, Learned] = {}

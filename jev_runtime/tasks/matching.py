@@ -48,7 +48,10 @@ def as_in_task(query: Query, matches: Mapping[str, Match], own: Mapping[str, Que
 
 
 def as_sent(answer: Answer, match: Match) -> Answer:
-    return replace(answer, probabilities=tuple(answer.probabilities[i] for i in match.order))
+    probabilities, selected = tuple(answer.probabilities[i] for i in match.order), answer.selected
+    if selected is not None:
+        selected = tuple(place for place, own in enumerate(match.order) if own in selected)
+    return replace(answer, probabilities=probabilities, selected=selected)
 
 
 def _agree(one: Content, other: Content) -> bool:

@@ -14,10 +14,11 @@ from jev_runtime.core.errors import InvalidRequest, clip
 from jev_runtime.core.validation import Section, describe
 from jev_runtime.core.vectors import Array
 from jev_runtime.learning.head import Head
+from jev_runtime.learning.tags import TagHead
 from jev_runtime.protocols.fields import Text
 from jev_runtime.protocols.json_text import parse_json
 from jev_runtime.settings.sections import LimitSettings
-from jev_runtime.store.store import Example, StoredVersion
+from jev_runtime.store.store import Example, Labels, StoredVersion
 from jev_runtime.tasks.definition import Definition, example_of
 from jev_runtime.tasks.manifest import Manifest
 
@@ -27,7 +28,7 @@ _HALVED = ("exemplars", "spelling")  # the bulk of a version, which 16 bits hold
 @dataclass(frozen=True)
 class Version:
     manifest: Manifest
-    heads: dict[str, Head] = field(default_factory=dict)
+    heads: dict[str, Head | TagHead] = field(default_factory=dict)
     exemplars: Array = field(default_factory=lambda: np.zeros((0, 0), np.float32))
     probe: Array = field(default_factory=lambda: np.zeros(0, np.float32))  # tells its encoder
 
@@ -81,10 +82,12 @@ class Version:
         sound = all(map(_is_sound, (exemplars, probe, *tensors.values())))
         if exemplars.shape[1:] != probe.shape or not sound:
             raise ValueError("its tensors are damaged")
-        heads = {}
+        heads: dict[str, Head | TagHead] = {}
         for index, id_ in enumerate(manifest.learned):
-            heads[id_] = Head(*(tensors[f"{index}.{name}"] for name in Head.__annotations__))
-            heads[id_].check(len(manifest.definition.asked[id_].options), exemplars)
+            question = manifest.definition.asked[id_]
+            kind = TagHead if question.kind == "set" else Head
+            heads[id_] = kind(*(tensors[f"{index}.{name}"] for name in kind.__annotations__))
+            heads[id_].check(len(question.options), exemplars)
         return cls(manifest, heads, exemplars, probe)
 
     def _tensors(self) -> dict[str, Array]:
@@ -102,7 +105,7 @@ def _is_sound(array: Array) -> bool:
 
 class _FileExample(Section):
     state: Text
-    labels: dict[str, str]
+    labels: Labels
 
 
 class _FileExamples(Section):

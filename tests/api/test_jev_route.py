@@ -73,7 +73,7 @@ def test_request_fields_override_the_settings():
         ({"questions": {"q": {"type": "choice"}}}, ["questions", "q", "choice", "criteria"]),
         ({"questions": {"q": TEAM | {"criteria": ["a"]}}}, ["questions", "q", "choice"]),
         ({"questions": {"q": MOOD | {"criteria": {"0": "a"}}}}, ["questions", "q", "score"]),
-        ({"questions": {"q": many_options(256)}}, ["questions", "q", "choice", "criteria"]),
+        ({"questions": {"q": many_options(256)}}, ["questions", "q"]),
         ({"questions": dict.fromkeys(map(str, range(513)), REFUND)}, ["questions"]),
         ({"samples": 0}, ["samples"]),
         ({"samples": True}, ["samples"]),

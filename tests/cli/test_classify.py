@@ -273,3 +273,12 @@ def test_a_full_disk_is_named_with_its_file(desk, name):
     said = desk.run("classify", "in.csv", "--output", name, fails=True).output.splitlines()[-1]
     assert said.startswith(f"Error: {name}: ")
     assert "No space left" in said
+
+
+def test_overflow_select_reads_a_long_row_by_its_passages(desk):
+    text = "Nothing to see here. " * 100 + "A big dog came in. " + "Nothing more. " * 100
+    (desk.folder / "in.jsonl").write_text(json.dumps({"text": text}))
+    desk.run("classify", "in.jsonl", "--overflow", "select", "--output", "out.jsonl")
+    row = json.loads((desk.folder / "out.jsonl").read_text())
+    assert row["q"] == "big_dog"
+    assert any("big dog" in text[start:end] for start, end in json.loads(row["q_passages"]))

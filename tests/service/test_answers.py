@@ -137,3 +137,23 @@ def test_a_prompt_over_the_limit_is_refused_with_both_numbers(service):
 def test_what_the_cpu_engine_cannot_do_is_named(service, field, value):
     response = service.post(TICKET, QUESTIONS, **{field: value})
     assert (response.status_code, response.json()["detail"][0]["loc"]) == (422, ["body", field])
+
+
+def test_the_encoder_helps_with_languages_many_options_and_long_states(service):
+    def answer(state, question, **fields):
+        return service.ask(state, {"q": question}, **fields)["answers"]["q"]
+
+    chinese = answer("我被重复扣款了两次，请把发票上的钱退给我。", TEAM)
+    assert (chinese["choice"], chinese["x_certainty"]["source"]) == ("billing", "encoder")
+    spanish = answer("Me cobraron dos veces y quiero que me devuelvan mi dinero.", REFUND)
+    assert spanish["x_certainty"]["verdict"] == "unconfirmed"
+
+    rooms = {f"booking of room {number}": None for number in range(60)}
+    many = answer(
+        TICKET, {"type": "choice", "criteria": rooms | {"refund of a double charge": None}}
+    )
+    assert (many["choice"], many["x_certainty"]["shortlist"]) == ("refund of a double charge", 10)
+
+    filler = "The meeting on Tuesday covered the new office's lighting and plants. " * 90
+    long = answer(f"{filler}{TICKET} {filler}", REFUND, overflow="select", samples=1)
+    assert long["noul"] > 0.5 and any(a <= len(filler) < b for a, b in long["x_passages"])

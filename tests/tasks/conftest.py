@@ -13,6 +13,7 @@ from jev_runtime.api.metrics import Metrics
 from jev_runtime.core.questions import option_names
 from jev_runtime.core.vectors import Vectors
 from jev_runtime.decider.decider import Decider
+from jev_runtime.engines.encoder.matching import Matcher
 from jev_runtime.learner import worker
 from jev_runtime.settings.application import Settings
 from jev_runtime.store.store import Store
@@ -28,6 +29,7 @@ class Models(ScriptedBackend):
     def __init__(self):
         super().__init__()
         self.knows, self.encoded, self.encoder, self.error = {}, [], 0, None
+        self.match = Matcher(self.encode).match
 
     async def encode(self, texts):
         self.encoded += texts
@@ -60,6 +62,9 @@ class Service:
     def restart(self, **args):
         store = f"sqlite:///{self.folder}/store.db"
         self.settings = Settings.parse({"engine": "vllm", "encoder": {}, "store": store, **args})
+        self.serve()
+
+    def serve(self):
         self.deciders.append(Decider(self.settings, self.models))
         self.app = build_api(self.deciders[-1], self.models, Metrics(Mock()))
 
@@ -113,7 +118,8 @@ def service(tmp_path, monkeypatch):
     serving.result()
     service.http.close()
     for decider in service.deciders:
-        decider.tasks.cache.close()
+        if decider.tasks:
+            decider.tasks.cache.close()
 
 
 @pytest.fixture

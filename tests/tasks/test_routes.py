@@ -156,7 +156,7 @@ def test_an_export_imports_with_the_same_answers_and_its_examples(taught):
 def test_a_damaged_file_is_refused_whole(taught):
     file = taught.http.get("/v1/tasks/pets/export").content
     tensors = safetensors.numpy.load(file)
-    newer = tensors["manifest"].tobytes().replace(b'"version":1', b'"version":2')
+    newer = tensors["manifest"].tobytes().replace(b'"version":2', b'"version":3')
     damaged = [
         b"",
         file[:-9],

@@ -7,6 +7,7 @@ from starlette.responses import Response
 
 from jev_runtime.api.body import receive
 from jev_runtime.api.routing import Call, new_router
+from jev_runtime.core.questions import Overflow
 from jev_runtime.core.validation import Section
 from jev_runtime.protocols import jev
 from jev_runtime.tasks.definition import Definition, Upload
@@ -18,8 +19,8 @@ Number = Annotated[int, Field(ge=0, lt=10**9)]
 FILE_TYPE = "application/octet-stream"
 
 
-class Nothing(Section):
-    pass
+class Learning(Section):
+    overflow: Overflow | None = Field(None, description="As the pool is to be measured with.")
 
 
 class Rollback(Section):
@@ -57,10 +58,12 @@ async def add_examples(name: str, body: Upload, call: Call) -> dict[str, int]:
 
 
 @router.post("/v1/tasks/{name}/learn", status_code=202)
-async def learn_task(name: str, call: Call, body: Nothing | None = None) -> TaskReply:
+async def learn_task(name: str, call: Call, body: Learning | None = None) -> TaskReply:
     """Starts learning. The task's `state` is `learning` until the new version serves."""
     tasks, task = call.tasks(), task_name(call.tenant, name)
-    await tasks.store.request_learning(task, call.decider.settings.reads.model_dump_json())
+    reads = call.decider.settings.reads
+    reads = reads.model_copy(update=body.model_dump(exclude_none=True)) if body else reads
+    await tasks.store.request_learning(task, reads.model_dump_json())
     return await tasks.get(task)
 
 

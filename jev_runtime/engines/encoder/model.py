@@ -18,6 +18,7 @@ from jev_runtime.core.questions import Content
 from jev_runtime.core.vectors import Array, Vectors
 from jev_runtime.engines.batcher import Batcher, by_length
 from jev_runtime.engines.contract import Reports
+from jev_runtime.engines.encoder.matching import Matcher
 from jev_runtime.engines.encoder.windows import Window, windows
 
 # Part of the stored format: the vector of this text tells one encoder from another.
@@ -54,6 +55,7 @@ class SentenceEncoder:
             raise BadSettings("args.encoder.prefix: it fills over half of the model's window")
         self._probe = self._embed([Window(PROBE, 1)])[0]
         self._batcher = Batcher(by_length(self._embed, lambda w: w.tokens), batch_tokens, reports)
+        self.match = Matcher(self.encode).match
 
     async def encode(self, texts: Sequence[Content]) -> Vectors:
         """A long text's vector is the mean of its windows', weighted by their length."""

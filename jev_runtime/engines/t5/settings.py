@@ -9,6 +9,7 @@ from jev_runtime.core.validation import Count, Share
 from jev_runtime.engines.contract import Engine, EngineSettings, Reports
 from jev_runtime.engines.d3.checkpoint import d3_config
 from jev_runtime.engines.download import Checkpoint, look_up, model_folder
+from jev_runtime.engines.t5.brackets import BRACKET_SIZE
 
 
 class CpuSettings(EngineSettings):
@@ -22,7 +23,9 @@ class CpuSettings(EngineSettings):
 
     @property
     def abilities(self) -> Abilities:
-        return Abilities("the cpu engine")
+        return Abilities(
+            "the cpu engine", options=BRACKET_SIZE, shortlist=10, passage_characters=1200
+        )
 
     @property
     def identity(self) -> dict[str, Any]:

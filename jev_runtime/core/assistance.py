@@ -1,0 +1,69 @@
+"""When the encoder helps a pool: with too many options, and with a language that it lacks."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from jev_runtime.core.errors import CannotRead, Excess
+from jev_runtime.core.languages import Language, Languages
+from jev_runtime.core.questions import MAX_OPTIONS, Content, Context, Question, option_texts
+from jev_runtime.core.resampling import ENCODER_METHOD
+from jev_runtime.core.shortlists import Shortlist
+
+# Of a state that is compared with options. A vector of more would say little, and take long.
+MOST_CHARACTERS = 32_000
+
+
+class Matcher(Protocol):
+    async def match(
+        self, state: Content, options: Sequence[str], cache_salt: str | None
+    ) -> list[float]:
+        """The encoder's likeness of the state to each option."""
+
+
+class Assistance(Struct, frozen=True):
+    """What the encoder can do for one pool."""
+
+    encoder_languages: Languages
+    pool_languages: Languages | None
+    above: int  # options
+    shortlist: int
+
+    def shortlists(self, question: Question, method: int) -> bool:
+        return is_shortlisted(question, method, self.above)
+
+    def answers_alone(self, question: Question, context: Context, language: Language) -> bool:
+        return (
+            question.kind == "choice"
+            and not language.may_be_in(self.pool_languages)
+            and language.code in self.encoder_languages
+            and not (context.images or question.given)
+            and len(context.state.text) <= MOST_CHARACTERS
+        )
+
+    async def rank(self, question: Question, context: Context, encoder: Matcher) -> Shortlist:
+        if (size := len(context.state.text)) > MOST_CHARACTERS:
+            message = (
+                f"the state has {size} characters, and a shortlist's limit is {MOST_CHARACTERS}"
+            )
+            raise CannotRead(message, question, Excess(size, MOST_CHARACTERS, "characters"))
+        likeness = await encoder.match(context.state, option_texts(question), context.cache_salt)
+        return Shortlist.of(likeness, self.shortlist)
+
+
+def is_shortlisted(question: Question, method: int, above: int) -> bool:
+    """A score never is, since some of its levels are no scale."""
+    return method >= ENCODER_METHOD and question.kind != "score" and len(question.options) > above
+
+
+def unknown_language(language: Language | None, known: Languages | None) -> str | None:
+    if language is None or language.may_be_in(known):
+        return None
+    return f"the model does not know the state's language, which seems to be {language.code!r}"
+
+
+def check_readable(question: Question) -> None:
+    if (count := len(question.options)) > MAX_OPTIONS:
+        message = f"it has {count} options, and without a shortlist the limit is {MAX_OPTIONS}"
+        raise CannotRead(message, question)

@@ -1,0 +1,56 @@
+"""The encoder's part in a choice: it picks the options that a pool reads, or answers alone."""
+
+import math
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from jev_runtime.core.answers import Answer
+from jev_runtime.core.questions import Question
+from jev_runtime.core.reads import Read, ReadSet
+from jev_runtime.core.resampling import Policy, conclude
+
+# A logit is SHARPNESS times the likeness, and POOL_WEIGHT times the log of the pool's probability
+# over an even split's. FLOOR keeps the pool from ruling an option out alone.
+SHARPNESS, POOL_WEIGHT, FLOOR = 12.0, 0.75, 0.1
+
+
+class Shortlist(Struct, frozen=True):
+    likeness: Sequence[float]  # of the state to every option
+    places: tuple[int, ...]  # of the options to read, likeliest first
+
+    @classmethod
+    def of(cls, likeness: Sequence[float], size: int) -> "Shortlist":
+        ranked = sorted(range(len(likeness)), key=likeness.__getitem__, reverse=True)
+        return cls(likeness, tuple(ranked[:size]))
+
+    def question(self, whole: Question) -> Question:
+        return replace(whole, options=tuple(whole.options[place] for place in self.places))
+
+    def probabilities(self, read: Sequence[float] = ()) -> tuple[float, ...]:
+        """Of every option, given the pool's of those on the list."""
+        logits = [SHARPNESS * likeness for likeness in self.likeness]
+        for place, probability in zip(self.places, read, strict=False):
+            logits[place] += POOL_WEIGHT * math.log(probability * len(read) + FLOOR)
+        peak = max(logits)
+        weights = [math.exp(logit - peak) for logit in logits]
+        total = math.fsum(weights)
+        return tuple(weight / total for weight in weights)
+
+    def answer(self, found: ReadSet, policy: Policy) -> Answer:
+        """Reading the same few again could not vouch for those left out, so it is not done."""
+        reads = (Read(self.probabilities(r.probabilities), r.label_mass) for r in found.reads)
+        answer = _settled(ReadSet(tuple(reads), True, found.unreadable), policy)
+        return replace(answer, certainty=replace(answer.certainty, shortlist=len(self.places)))
+
+    def answer_alone(self, policy: Policy) -> Answer:
+        answer = _settled(ReadSet((Read(self.probabilities(), None),), True), policy)
+        return replace(answer, certainty=replace(answer.certainty, reads=0, source="encoder"))
+
+
+def _settled(read_set: ReadSet, policy: Policy) -> Answer:
+    answer = conclude(read_set, policy)
+    if answer.certainty.reason in ("off", "no_variation"):
+        return replace(answer, certainty=replace(answer.certainty, reason="unsure"))
+    return answer

@@ -1,0 +1,92 @@
+"""Compares a state with a question's options, by meaning and by spelling."""
+
+import asyncio
+import hashlib
+from collections.abc import Awaitable, Callable, Sequence
+
+import numpy as np
+from cachetools import LRUCache
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+from jev_runtime.core.questions import Content
+from jev_runtime.core.vectors import Array, Vectors
+
+SPELLING_WEIGHT = 0.4
+# An option that is near many others is near many texts too, whether or not it fits them.
+CROWDING_WEIGHT, NEIGHBOURS = 0.37, 10
+# Options have much in common, which says nothing of which fits. Taking all of it away would make
+# any two options opposites.
+CENTRING = 0.5
+CACHED_VECTORS, CACHED_OPTIONS = 40_000, 40_000
+CHUNK = 256  # options at a time, between which other callers get their turn
+
+
+class _Options:
+    def __init__(self, texts: Sequence[str], vectors: Array) -> None:
+        self.count, self._centre = len(texts), CENTRING * vectors.mean(axis=0)
+        self._vectors = _unit(vectors - self._centre)
+        self._crowding = _crowding(vectors)
+        self._speller = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 4), sublinear_tf=True)
+        # The last keeps the vocabulary from being empty.
+        self._spellings = self._speller.fit_transform([*texts, "-"])[:-1]
+
+    def likeness(self, text: str, vector: Array) -> list[float]:
+        spelling = (self._spellings @ self._speller.transform([text]).T).toarray()[:, 0]
+        meaning = self._vectors @ _unit(vector - self._centre)
+        return list(
+            (meaning + SPELLING_WEIGHT * spelling - CROWDING_WEIGHT * self._crowding).tolist()
+        )
+
+
+class Matcher:
+    """Options are kept apart by cache salt, so that no key can time what another has asked."""
+
+    def __init__(self, encode: Callable[[Sequence[Content]], Awaitable[Vectors]]) -> None:
+        self._encode = encode
+        self._vectors = LRUCache[bytes, Array](CACHED_VECTORS)
+        self._options = LRUCache[bytes, _Options](CACHED_OPTIONS, lambda found: found.count + 50)
+        self._preparing: dict[bytes, asyncio.Task[_Options]] = {}
+
+    async def match(
+        self, state: Content, options: Sequence[str], cache_salt: str | None
+    ) -> list[float]:
+        key = _key(cache_salt, options)
+        if (prepared := self._options.get(key)) is None:
+            if key not in self._preparing:  # once, however many ask at the same time
+                self._preparing[key] = asyncio.create_task(self._prepare(key, options, cache_salt))
+            prepared = await asyncio.shield(self._preparing[key])
+        [vector] = (await self._encode([state])).rows
+        return await asyncio.to_thread(prepared.likeness, state.plain, vector)
+
+    async def _prepare(self, key: bytes, texts: Sequence[str], salt: str | None) -> _Options:
+        try:
+            keys = {text: _key(salt, text) for text in texts}
+            found = {text: self._vectors[k] for text, k in keys.items() if k in self._vectors}
+            new = [text for text in keys if text not in found]
+            for start in range(0, len(new), CHUNK):
+                chunk = new[start : start + CHUNK]
+                rows = (await self._encode(list(map(Content, chunk)))).rows
+                for text, row in zip(chunk, rows, strict=True):
+                    found[text] = self._vectors[keys[text]] = row.copy()
+            vectors = np.array([found[text] for text in texts])
+            self._options[key] = prepared = await asyncio.to_thread(_Options, texts, vectors)
+            return prepared
+        finally:
+            del self._preparing[key]
+
+
+def _crowding(vectors: Array) -> Array:
+    """Each option's mean cosine to its nearest others. A few options make no crowd."""
+    if len(vectors) <= 2 * NEIGHBOURS:
+        return np.zeros(len(vectors))
+    chunks = (vectors[start : start + CHUNK] @ vectors.T for start in range(0, len(vectors), CHUNK))
+    nearest = (np.sort(cosines, axis=1)[:, -NEIGHBOURS - 1 : -1] for cosines in chunks)
+    return np.concatenate([cosines.mean(axis=1) for cosines in nearest])
+
+
+def _key(*parts: object) -> bytes:
+    return hashlib.sha256(repr(parts).encode()).digest()
+
+
+def _unit(vectors: Array) -> Array:
+    return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-9))
