@@ -29,6 +29,7 @@ class Assistance(Struct, frozen=True):
     pool_languages: Languages | None
     above: int  # options
     shortlist: int
+    corrects_bias: bool
 
     def shortlists(self, question: Question, method: int) -> bool:
         return is_shortlisted(question, method, self.above)

@@ -22,8 +22,9 @@ from jev_runtime.core.escalation import Escalation
 from jev_runtime.core.plans import Plan, plan_reads
 from jev_runtime.core.query import Query
 from jev_runtime.core.questions import Content, Context, Question
-from jev_runtime.core.reads import Ask, RawAsk, RawRead, ReadSet, Round, Thought
+from jev_runtime.core.reads import Ask, RawAsk, RawRead, Read, Round, Thought
 from jev_runtime.core.resampling import Policy
+from jev_runtime.core.shortlists import NO_STATE
 from jev_runtime.core.vectors import Vectors
 
 # Re-reads and escalation get this share of the time left, so that a reply still goes out.
@@ -110,17 +111,25 @@ class _Run:
 
     async def read(self, plan: Plan) -> Answers:
         """An answer that is due another read counts as shed until it has had it."""
-        read_sets: Mapping[Question, ReadSet] = {}
         self._language = plan.language
-        if shown := plan.shown():
-            context = replace(self._context, unreadable=plan.unreadable)
-            self._first, round_ = await first_reads(
-                context, shown, self._policy, self._backend.read
-            )
-            self._context, self._busy = self._first.context, round_.busy
-            self._usage += round_.usage
-            read_sets = self._first.read_sets
-        return plan.first_answers(read_sets, self._policy)
+        if not (shown := plan.shown()):
+            return plan.first_answers({}, {}, self._policy)
+        context = replace(self._context, unreadable=plan.unreadable)
+        self._first, round_ = await first_reads(context, shown, self._policy, self._backend.read)
+        self._context, self._busy = self._first.context, round_.busy
+        self._usage += round_.usage
+        return plan.first_answers(self._first.read_sets, await self._biases(plan), self._policy)
+
+    async def _biases(self, plan: Plan) -> dict[Question, Read]:
+        """A small model favours some options whatever the state; a read with none shows which."""
+        if not (self._assistance and self._assistance.corrects_bias):
+            return {}
+        if not (questions := plan.shortlisted_choices()):
+            return {}
+        context = replace(self._context, state=NO_STATE, replica=None)
+        round_ = await self._backend.read(context, [Ask(q, range(1)) for q in questions])
+        self._usage += round_.usage
+        return {q: found.reads[0] for q, found in zip(questions, round_.read_sets, strict=True)}
 
     def second_looks(self) -> list[Callable[[Answers], Awaitable[Answers]]]:
         if self._context.is_empty:

@@ -8,7 +8,7 @@ from jev_runtime.core.assistance import Assistance, Matcher, check_readable, unk
 from jev_runtime.core.concurrency import gather_or_cancel
 from jev_runtime.core.languages import Language, language_of
 from jev_runtime.core.questions import Context, Question
-from jev_runtime.core.reads import ReadSet
+from jev_runtime.core.reads import Read, ReadSet
 from jev_runtime.core.resampling import ENCODER_METHOD, Policy, conclude
 from jev_runtime.core.sets import set_answer, tag_question
 from jev_runtime.core.shortlists import Shortlist
@@ -27,15 +27,21 @@ class Plan:
         shown = [self.shortlists[q].question(q) if q in self.shortlists else q for q in asked]
         return list(dict.fromkeys(shown))
 
+    def shortlisted_choices(self) -> list[Question]:
+        """As the pool sees them."""
+        choices = (q for q in self.shortlists if q.kind == "choice" and q not in self.for_encoder)
+        return list(dict.fromkeys(self.shortlists[q].question(q) for q in choices))
+
     def first_answers(
-        self, read_sets: Mapping[Question, ReadSet], policy: Policy
+        self, read_sets: Mapping[Question, ReadSet], biases: Mapping[Question, Read], policy: Policy
     ) -> dict[Question, Answer]:
         def answer(question: Question) -> Answer:
             if (shortlist := self.shortlists.get(question)) is None:
                 return conclude(read_sets[question], policy.for_question(question), "shed")
             if question in self.for_encoder:
                 return shortlist.answer_alone(policy)
-            return shortlist.answer(read_sets[shortlist.question(question)], policy)
+            shown = shortlist.question(question)
+            return shortlist.answer(read_sets[shown], biases.get(shown), policy)
 
         return {question: answer(question) for question in self._single()}
 
@@ -77,7 +83,7 @@ async def plan_reads(
             for q in plan.questions
             if assistance.shortlists(q, policy.for_question(q).method) and not context.images
         )
-        ranked = list(plan.for_encoder.union(many))
+        ranked = list(dict.fromkeys([*many, *plan.for_encoder]))
         found = await gather_or_cancel(assistance.rank(q, context, encoder) for q in ranked)
         plan.shortlists = dict(zip(ranked, found, strict=True))
     for question in plan.questions:

@@ -39,6 +39,7 @@ class Abilities(Struct, frozen=True):
     features: frozenset[str] = frozenset()
     options: int = MAX_OPTIONS  # that one read compares well
     shortlist: int = 64  # how many it is shown of more than that
+    corrects_bias: bool = False  # a shortlist is also read without the state
     passage_characters: int = 12_000  # of a state that is too long
 
     def check(self, **wanted: object) -> None:

@@ -7,13 +7,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from jev_runtime.core.answers import Answer
-from jev_runtime.core.questions import Question
+from jev_runtime.core.questions import Content, Question
 from jev_runtime.core.reads import Read, ReadSet
 from jev_runtime.core.resampling import Policy, conclude
 
-# A logit is SHARPNESS times the likeness, and POOL_WEIGHT times the log of the pool's probability
-# over an even split's. FLOOR keeps the pool from ruling an option out alone.
-SHARPNESS, POOL_WEIGHT, FLOOR = 12.0, 0.75, 0.1
+# A logit is SHARPNESS times the likeness, plus POOL_WEIGHT times the log of the pool's probability
+# over what it gives with no state. FLOOR keeps the pool from ruling an option in or out alone.
+SHARPNESS, POOL_WEIGHT, FLOOR = 10.0, 0.9, 0.1
+NO_STATE = Content("N/A")
 
 
 class Shortlist(Struct, frozen=True):
@@ -28,19 +29,24 @@ class Shortlist(Struct, frozen=True):
     def question(self, whole: Question) -> Question:
         return replace(whole, options=tuple(whole.options[place] for place in self.places))
 
-    def probabilities(self, read: Sequence[float] = ()) -> tuple[float, ...]:
-        """Of every option, given the pool's of those on the list."""
+    def probabilities(
+        self, read: Sequence[float] = (), bias: Read | None = None
+    ) -> tuple[float, ...]:
+        """Of every option, given the pool's of those on the list, with the state and without."""
         logits = [SHARPNESS * likeness for likeness in self.likeness]
-        for place, probability in zip(self.places, read, strict=False):
-            logits[place] += POOL_WEIGHT * math.log(probability * len(read) + FLOOR)
+        for index, (place, probability) in enumerate(zip(self.places, read, strict=False)):
+            usual = bias.probabilities[index] * len(read) if bias else 1
+            logits[place] += POOL_WEIGHT * math.log(
+                (probability * len(read) + FLOOR) / (usual + FLOOR)
+            )
         peak = max(logits)
         weights = [math.exp(logit - peak) for logit in logits]
         total = math.fsum(weights)
         return tuple(weight / total for weight in weights)
 
-    def answer(self, found: ReadSet, policy: Policy) -> Answer:
+    def answer(self, found: ReadSet, bias: Read | None, policy: Policy) -> Answer:
         """Reading the same few again could not vouch for those left out, so it is not done."""
-        reads = (Read(self.probabilities(r.probabilities), r.label_mass) for r in found.reads)
+        reads = (Read(self.probabilities(r.probabilities, bias), r.label_mass) for r in found.reads)
         answer = _settled(ReadSet(tuple(reads), True, found.unreadable), policy)
         return replace(answer, certainty=replace(answer.certainty, shortlist=len(self.places)))
 

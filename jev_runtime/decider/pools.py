@@ -41,7 +41,9 @@ class ServedPool:
         if encoder:
             above = pool.shortlist_above or abilities.options
             size = min(above, abilities.shortlist)
-            self.assistance = Assistance(self.encoder_languages, pool.known_languages, above, size)
+            self.assistance = Assistance(
+                self.encoder_languages, pool.known_languages, above, size, abilities.corrects_bias
+            )
             self.identity["shortlisting"] = {"encoder": encoder.model, "above": above, "size": size}
             identifier()  # now, so that no request waits for it
         self._seconds = settings.limits.deadline_seconds

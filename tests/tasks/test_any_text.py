@@ -11,6 +11,7 @@ from jev_runtime.core.languages import language_of
 from jev_runtime.core.passages import Passages
 from jev_runtime.core.profiles import question_digest
 from jev_runtime.core.questions import Content, Question
+from jev_runtime.core.shortlists import NO_STATE
 from jev_runtime.engines.contract import check_fit
 from jev_runtime.settings.application import Settings
 from tests.support import topics
@@ -38,7 +39,12 @@ def ask(service, state, question, status=200, **fields):
 
 
 def shown(service):
-    return [ask.question for _, asks in service.models.rounds for ask in asks]
+    return [
+        ask.question
+        for context, asks in service.models.rounds
+        for ask in asks
+        if context.state != NO_STATE
+    ]
 
 
 @pytest.fixture
@@ -90,9 +96,17 @@ def test_the_pool_reads_a_shortlist_once_and_every_option_keeps_a_probability(cp
 
 def test_the_pool_settles_what_the_encoder_cannot(cpu):
     state = f"{WORDS[3]} {WORDS[60]}"
-    for word in state.split():
-        cpu.models.knows[state] = word
+    for word, other in (state.split(), state.split()[::-1]):
+        cpu.models.knows = {state: word, NO_STATE.text: other}
         assert ask(cpu, state, choice(77))["choice"] == word
+
+
+def test_an_option_that_the_pool_likes_whatever_the_state_gains_nothing(cpu):
+    state = f"{WORDS[3]} {WORDS[3]} {WORDS[3]} {WORDS[60]} {WORDS[60]}"
+    cpu.models.knows = {state: WORDS[60]}
+    assert ask(cpu, state, choice(77))["choice"] == WORDS[60]
+    cpu.models.knows[NO_STATE.text] = WORDS[60]
+    assert ask(cpu, state, choice(77))["choice"] == WORDS[3]
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,11 @@ class CpuSettings(EngineSettings):
     @property
     def abilities(self) -> Abilities:
         return Abilities(
-            "the cpu engine", options=BRACKET_SIZE, shortlist=10, passage_characters=1200
+            "the cpu engine",
+            options=BRACKET_SIZE,
+            shortlist=10,
+            corrects_bias=True,
+            passage_characters=1200,
         )
 
     @property
