@@ -50,6 +50,13 @@ class Ingress:
 
     async def drain(self) -> None:
         await self._api.state.traffic.drain()
+        if self._decider.tasks:
+            await self._decider.tasks.recorder.flush()
+
+    async def __del__(self) -> None:
+        """Serve awaits this as it stops the replica."""
+        if hasattr(self, "_api") and self._decider.tasks:
+            await self._decider.tasks.recorder.flush()
 
     async def check_health(self) -> None:
         """Serve calls this after the start and every few seconds, which suits the gauges."""

@@ -26,10 +26,13 @@ class Learner:
         def report(outcome: str, seconds: float) -> None:
             metrics.learning.observe(seconds, {"outcome": outcome})
 
-        worker = Worker(settings, ServeBackend(settings, handles, metrics), self._store, report)
+        backend = ServeBackend(settings, handles, metrics)
+        self._worker = worker = Worker(settings, backend, self._store, report)
         self._working = asyncio.create_task(worker.run(), context=contextvars.Context())
 
     async def check_health(self) -> None:
         self._metrics.store_up.set(int(self._store.database.is_up))
+        for kind, count in self._worker.drifting.items():
+            self._metrics.drifting.set(count, {"kind": kind})
         if self._working.done():
             self._working.result()

@@ -20,10 +20,10 @@ from ray.serve.scripts import cli as serve_cli
 
 from deployments.config_file import ConfigFile
 from deployments.logs import hide_ray_notices
-from jev_runtime.api.access import KEYS_VARIABLE
 from jev_runtime.api.examples import SYSTEM_ONE
 from jev_runtime.core.errors import BadSettings
 from jev_runtime.settings.application import Settings
+from jev_runtime.settings.keys import KEYS_VARIABLE
 from jev_runtime.store.database import Database
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

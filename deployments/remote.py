@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 from ray.serve.handle import DeploymentHandle
 
 from deployments.ray_internals import Route, replica_count, routed, waiting_calls
-from jev_runtime.core.errors import CannotRead, Overloaded, Unavailable
+from jev_runtime.core.errors import CannotRead, Unavailable
+from jev_runtime.core.fairness import FairQueue
 
 T = TypeVar("T")
 
@@ -41,7 +42,7 @@ class Remote:
         self._each, self._queued = each, queued
         self._handle = handle
         self._name = name
-        self._calls = 0
+        self._queue = FairQueue(f"{name} has a full queue")
         self._waking: asyncio.Task[None] | None = None
 
     @property
@@ -55,17 +56,13 @@ class Remote:
     async def call(self, method: str, *arguments: Any, route: Route = ANYWHERE) -> Any:
         """The other end of `as_value`."""
         # Serve's own bound refuses bursts that would fit, yet lets turned-back calls pile up.
-        if self._calls >= self.replicas * self._each + self._queued:
-            raise Overloaded(f"{self._name} has a full queue")
-        self._calls += 1
-        try:
-            result = await routed(self._handle, method, route).remote(*arguments)
-        except Exception as error:
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise asyncio.CancelledError from None  # Serve has its own error for this
-            raise ReplicaFailed(f"{self._name} failed with {type(error).__name__}") from error
-        finally:
-            self._calls -= 1
+        with self._queue.place(self.replicas * self._each + self._queued):
+            try:
+                result = await routed(self._handle, method, route).remote(*arguments)
+            except Exception as error:
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise asyncio.CancelledError from None  # Serve has its own error for this
+                raise ReplicaFailed(f"{self._name} failed with {type(error).__name__}") from error
         if isinstance(result, CannotRead | Unavailable):
             raise result
         return result

@@ -17,33 +17,30 @@ from jev_runtime.core.questions import Content
 from jev_runtime.core.vectors import Array, Vectors
 from jev_runtime.engines.contract import Reports
 from jev_runtime.engines.encoder.settings import EncoderSettings
+from jev_runtime.learner.examples import Examples
 from jev_runtime.learner.steps import learn
 from jev_runtime.learning.spelling import spelling_of
-from jev_runtime.store.store import Example
 from jev_runtime.tasks.definition import Definition, example_of
+from jev_runtime.tasks.drift import Alarms
 from jev_runtime.tasks.manifest import CONFIDENCE
 from loadtests.results import table
 
 
 class CachedSources:
     encoder, pool_setup = None, dict[str, Any]()
+    encoder_languages, alarms = frozenset[str](), Alarms()
 
-    def __init__(
-        self, definition: Definition, examples: list[Example], vectors: dict[str, Array]
-    ) -> None:
-        self._loaded, self._vectors = (definition, examples), vectors
+    def __init__(self, options: int, vectors: dict[str, Array]) -> None:
+        self._options, self._vectors = options, vectors
 
     def begin(self, step: str) -> None: ...
-
-    async def load(self) -> tuple[Definition, list[Example]]:
-        return self._loaded
 
     async def vectors(self, texts: Sequence[Content]) -> Vectors:
         rows = np.array([self._vectors[text.text] for text in texts])
         return Vectors(rows, rows[0])
 
     async def pool_answers(self, id_: str, states: Sequence[Content], step: str) -> Array:
-        return np.zeros((len(states), len(self._loaded[0].asked[id_].options)))
+        return np.zeros((len(states), self._options))
 
 
 async def run(rows: dict[str, str], splits: int, size: int, max_error: float) -> None:
@@ -63,7 +60,8 @@ async def run(rows: dict[str, str], splits: int, size: int, max_error: float) ->
     for seed in range(splits):
         taught, unseen = np.split(np.random.default_rng(seed).permutation(len(texts)), [size])
         examples = [example_of(texts[i], {"q": rows[texts[i]]}) for i in taught]
-        version = await learn(cast(Any, CachedSources(definition, examples, vectors)))
+        sources = cast(Any, CachedSources(len(names), vectors))
+        version = (await learn(sources, definition, Examples(examples, ()))).version
         learned, seen = version.manifest.learned["q"], matrix[unseen]
         probabilities, likeness = version.heads["q"].predict(
             seen, seen @ version.exemplars.T, [spellings[i] for i in unseen]

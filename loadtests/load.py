@@ -29,7 +29,10 @@ class Reply:
 class Load:
     """Either `clients` that each wait for their reply, or `per_second` requests come what may."""
 
-    def __init__(self, url: str, bodies: Bodies, clients: int = 0, per_second: float = 0) -> None:
+    def __init__(
+        self, url: str, bodies: Bodies, clients: int = 0, per_second: float = 0, key: str = ""
+    ) -> None:
+        self._headers = {"Authorization": f"Bearer {key}"} if key else {}
         self.replies: list[Reply] = []
         self._url, self._bodies = url, bodies
         self.clients, self._per_second = clients, per_second
@@ -59,7 +62,9 @@ class Load:
             for number in numbers:
                 await self._send(session, number)
 
-        session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=2000))
+        session = aiohttp.ClientSession(
+            headers=self._headers, connector=aiohttp.TCPConnector(limit=2000)
+        )
         async with session, asyncio.TaskGroup() as tasks:
             for _ in range(self.clients):
                 tasks.create_task(client())

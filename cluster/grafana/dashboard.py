@@ -229,6 +229,34 @@ ROWS = {
             {"": "sum(ray_jev_learning_seconds_sum) / sum(ray_jev_learning_seconds_count)"},
         ),
     ],
+    "Are tasks drifting?": [
+        Panel(
+            "Guarantees refuted",
+            "Tasks that have stopped accepting, because audits found too many mistakes.",
+            "short",
+            {"": 'max(ray_jev_tasks_drifting{kind="error"})'},
+            ("above", 1),
+        ),
+        Panel(
+            "Decisions dropped",
+            "Not written down, because the store could not keep up.",
+            "percentunit",
+            {"": share("jev_records_total", 'outcome="dropped"', "", "")},
+            ("above", 0.001),
+        ),
+        Panel(
+            "Tasks with an alarm",
+            "By what has changed. `jev-serve tasks` names them.",
+            "short",
+            {"{{kind}}": "max by (kind) (ray_jev_tasks_drifting)"},
+        ),
+        Panel(
+            "Decisions written down",
+            "For the tests of drift, and for review where a task records.",
+            "ops",
+            {"{{outcome}}": rate("jev_records_total", "", "outcome")},
+        ),
+    ],
 }
 
 

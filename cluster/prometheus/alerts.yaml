@@ -68,3 +68,14 @@ groups:
         for: 2m
         labels: {severity: page}
         annotations: {summary: "The store does not answer, so tasks cannot be loaded or changed."}
+
+      - alert: JevTaskDrift
+        expr: max by (kind) (ray_jev_tasks_drifting) > 0
+        labels: {severity: ticket}
+        annotations: {summary: "A task has drifted ({{ $labels.kind }}); `jev-serve tasks` names it."}
+
+      - alert: JevRecordsDropped
+        expr: sum(rate(ray_jev_records_total{outcome="dropped"}[5m])) > 0
+        for: 5m
+        labels: {severity: ticket}
+        annotations: {summary: "Decisions are being dropped before they reach the store."}

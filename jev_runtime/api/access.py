@@ -1,69 +1,93 @@
-"""Optional API keys. Each one is a tenant with a prefix cache of its own."""
+"""Who may call a route, and how often: keys, roles, rates and a fair share of the ingress."""
 
-import hmac
-import os
-from collections.abc import Iterable
-from pathlib import Path
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any, TypeVar
 
 from starlette.datastructures import Headers
 from starlette.routing import Match, Router
 from starlette.types import Receive, Scope, Send
 
-from jev_runtime.core.errors import BadSettings, RequestError
-from jev_runtime.decider.decider import tenant_of
-from jev_runtime.settings.watched import Watched
+from jev_runtime.core.errors import Overloaded, RequestError
+from jev_runtime.core.fairness import FairQueue, current_key
+from jev_runtime.settings.keys import NO_KEY, Key, Keys, Role
 
-KEYS_VARIABLE = "JEV_API_KEYS"
+Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
+
 OPEN_PATHS = {"/health", "/ready", "/metrics", "/docs", "/openapi.json"}
 
 
+def needs(role: Role) -> Callable[[Endpoint], Endpoint]:
+    """Opens a route to a lesser role. Without this it needs `manage`."""
+
+    def mark(endpoint: Endpoint) -> Endpoint:
+        vars(endpoint)["role"] = role
+        return endpoint
+
+    return mark
+
+
 class Access:
-    def __init__(self, keys_file: str | None) -> None:
-        """Raises `BadSettings` for a source without keys, which must not open the API."""
-        listed = os.environ.get(KEYS_VARIABLE)
-        self._listed = [] if listed is None else _digests(listed.split(","))
-        if listed is not None and not self._listed:
-            raise BadSettings(f"{KEYS_VARIABLE} is set, but holds no key")
-        self._file = Watched(Path(keys_file), _read_keys, "api_keys_file") if keys_file else None
-        if self._file and not self._file.value:
-            raise BadSettings(f"args.api_keys_file: {keys_file} holds no key")
+    def __init__(self, keys: Keys, places: int) -> None:
+        self._keys, self._places = keys, places
+        self._queue = FairQueue("the ingress is full")
+        self._allowed_at: dict[bytes, float] = {}
 
     def guard(self, router: Router) -> None:
         """From now on every route needs a key, however and whenever it is added, unless open."""
         route_call = router.middleware_stack
 
+        def route_of(scope: Scope) -> Any:
+            found = (r for r in router.routes if r.matches(scope)[0] is Match.FULL)
+            scope["route"] = route = next(found, None)
+            return None if getattr(route, "path", None) in OPEN_PATHS else route
+
         async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
-            if scope["type"] != "lifespan":
-                try:
-                    scope["tenant"] = self.tenant(Headers(scope=scope).get("authorization"))
-                except RequestError:
-                    found = (r for r in router.routes if r.matches(scope)[0] is Match.FULL)
-                    scope["route"] = route = next(found, None)
-                    if route and getattr(route, "path", None) not in OPEN_PATHS:
-                        raise
-            await route_call(scope, receive, send)
+            if scope["type"] == "lifespan":
+                return await route_call(scope, receive, send)
+            try:
+                scope["key"] = key = self._key(Headers(scope=scope).get("authorization"))
+            except RequestError:
+                if route_of(scope):
+                    raise
+                return await route_call(scope, receive, send)
+            if key.role != "manage" and (route := route_of(scope)):
+                _check_role(key, getattr(route, "endpoint", None))
+            current_key.set(key.digest)
+            has_body = scope.get("method") in ("POST", "PUT")
+            try:
+                self._check_rate(key)
+                with self._queue.place(self._places) if has_body else nullcontext():
+                    return await route_call(scope, receive, send)
+            except Overloaded:
+                route_of(scope)  # for the log
+                raise
 
         router.middleware_stack = guarded
 
-    def tenant(self, authorization: str | None) -> bytes:
-        """What tells this caller from the others; empty where there are no keys."""
-        if not (self._listed or self._file):
-            return b""
-        scheme, _, key = (authorization or "").strip().partition(" ")
+    def _key(self, authorization: str | None) -> Key:
+        if not self._keys.required:
+            return NO_KEY
+        scheme, _, secret = (authorization or "").strip().partition(" ")
         if scheme.lower() != "bearer":
             raise RequestError(401, "authentication_error", "send an API key as a Bearer token")
-        # Digests have one length, and all are compared, so the time taken tells nothing.
-        offered = tenant_of(key.strip().encode("latin-1"))
-        known = self._listed + (self._file.value if self._file else [])
-        if not sum(hmac.compare_digest(offered, digest) for digest in known):
+        if (key := self._keys.find(secret.strip().encode("latin-1"))) is None:
             raise RequestError(401, "authentication_error", "the API key is not valid")
-        return offered
+        return key
+
+    def _check_rate(self, key: Key) -> None:
+        """A second's worth of requests may come at once."""
+        if key.rate:
+            now, gap = time.monotonic(), 1 / key.rate
+            due = max(now, self._allowed_at.get(key.digest, now))
+            if due - now > max(0, 1 - gap) + 1e-6:
+                raise Overloaded(f"this key's limit is {key.rate:g} requests a second")
+            self._allowed_at[key.digest] = due + gap
 
 
-def _read_keys(data: bytes) -> list[bytes]:
-    lines = data.decode("utf-8-sig").splitlines()
-    return _digests(line for line in lines if not line.lstrip().startswith("#"))
-
-
-def _digests(keys: Iterable[str]) -> list[bytes]:
-    return [tenant_of(key.strip().encode()) for key in keys if key.strip()]
+def _check_role(key: Key, endpoint: Any) -> None:
+    role: Any = getattr(endpoint, "role", "manage")
+    if not key.may(role):
+        message = f"this needs a key with the role {role}, and this one has {key.role}"
+        raise RequestError(403, "permission_error", message)

@@ -7,19 +7,24 @@ from fastapi import FastAPI
 from jev_runtime.api.access import Access
 from jev_runtime.api.metrics import Metrics
 from jev_runtime.api.request_log import ERRORS, RequestLog, Traffic, error_response
-from jev_runtime.api.routes import jev, openai, status, tasks
+from jev_runtime.api.routes import decisions, jev, openai, status, tasks
 from jev_runtime.api.routing import Route
 from jev_runtime.decider.decider import Decider
+from jev_runtime.settings.keys import Keys
 
 
 def build_api(decider: Decider, probes: status.Probes, metrics: Metrics) -> FastAPI:
     app = FastAPI(title="jev-serve", version=version("jev-serve"), redoc_url=None)
     app.state.decider, app.state.probes, app.state.metrics = decider, probes, metrics
     app.router.route_class = Route
-    for family in (jev, openai, status, tasks):
+    for family in (decisions, jev, openai, status, tasks):
         app.include_router(family.router)
-    Access(decider.settings.api_keys_file).guard(app.router)
-    app.state.traffic = Traffic(decider.settings.replicas.ingress.max_ongoing_requests)
+    settings = decider.settings
+    places = settings.replicas.ingress.max_ongoing_requests
+    Access(Keys(settings.api_keys_file), places).guard(app.router)
+    app.state.traffic = Traffic()
+    if decider.tasks:
+        decider.tasks.recorder.report = metrics.count_records
     app.add_middleware(RequestLog, metrics, app.state.traffic)
     for kind in ERRORS:
         app.add_exception_handler(kind, error_response)

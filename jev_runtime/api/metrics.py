@@ -46,6 +46,8 @@ class Metrics:
         self.task_answers = counter("task_answers", "Answers with a task.", "source", "outcome")
         self.learning = histogram("learning_seconds", "Runs of learning.", _LONG, "outcome")
         self.tasks_loaded = gauge("tasks_loaded", "Versions that an ingress holds in memory.")
+        self.records = counter("records", "Decisions with a task, as written down.", "outcome")
+        self.drifting = gauge("tasks_drifting", "Tasks with an alarm raised.", "kind")
         self.store_up = gauge("store_up", "1 if the last call to the store succeeded.")
 
     def start_counters(self, pools: Iterable[str], record_zero: Callable[[Any, Any], None]) -> None:
@@ -61,10 +63,14 @@ class Metrics:
             (self.follow_ups, {"pool": pools, "reached": yes_no}),
             (self.retries, {"pool": pools}),
             (self.task_answers, {"source": ["learned"], "outcome": ["accepted", "unfamiliar"]}),
+            (self.records, {"outcome": ["stored", "dropped"]}),
         ]
         for counter, values in series:
             for chosen in product(*values.values()):
                 record_zero(counter, dict(zip(values, chosen, strict=True)))
+
+    def count_records(self, outcome: str, count: int) -> None:
+        self.records.inc(count, {"outcome": outcome})
 
     def record_decision(
         self, pool: str, decision: Decision, seconds: float, task: bool = False

@@ -1,4 +1,4 @@
-"""What every request gets: an id, a check for room, a log line, and JSON errors."""
+"""What every request gets: an id, a log line, and JSON errors."""
 
 import asyncio
 import os
@@ -32,7 +32,6 @@ STDOUT = 1
 class Traffic:
     """The requests in flight on one ingress."""
 
-    limit: int
     ongoing: int = 0
     stopping: bool = False
 
@@ -68,8 +67,6 @@ class RequestLog:
         app, traffic = self._app, self._traffic
         if traffic.stopping:
             app = await error_response(Request(scope), Unavailable("the service is stopping"))
-        elif scope["method"] in ("POST", "PUT") and traffic.ongoing >= traffic.limit:
-            app = await error_response(Request(scope), Overloaded("the ingress is full"))
         traffic.ongoing += 1
         try:
             return await app(scope, receive, send_with_id)

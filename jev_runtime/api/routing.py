@@ -22,6 +22,7 @@ from jev_runtime.core.validation import invalid_request, validate
 from jev_runtime.decider.decider import Decider
 from jev_runtime.decider.target import Target
 from jev_runtime.protocols.fields import Parsed, names_task
+from jev_runtime.settings.keys import Key
 from jev_runtime.tasks.service import Tasks
 
 
@@ -33,8 +34,12 @@ class Call(Request):
         return cast(Decider, self.app.state.decider)
 
     @property
+    def key(self) -> Key:
+        return cast(Key, self.scope["key"])
+
+    @property
     def tenant(self) -> bytes:
-        return cast(bytes, self.scope["tenant"])
+        return self.key.tenant
 
     def log(self, **fields: object) -> None:
         """Adds to the request's log line, which must hold no caller's text."""

@@ -10,17 +10,20 @@ SHOWN = 5
 
 def task_heading(task: Document) -> str:
     state = task["state"] + (f" ({task['error']})" if task["error"] else "")
+    state += ", drifting" if task.get("drift", {}).get("alarm") else ""
     return f"{task['name']}: version {task['version']}, {task['examples']} examples, {state}"
 
 
 def version_line(version: Document) -> str:
     scores = "".join(f", {id_} {q['accuracy']:.1%}" for id_, q in version["quality"].items())
     mark = " (serving)" if version["serving"] else ""
-    return f"  {version['version']}: {version['origin']} {version['created']}{scores}{mark}"
+    line = f"  {version['version']}: {version['origin']} {version['created']}{scores}{mark}"
+    return f"{line}. {version['note']}" if version.get("note") else line
 
 
 def task_lines(task: Document) -> Iterator[str]:
     yield task_heading(task)
+    yield from (f"Drift: {reason}." for reason in task.get("drift", {}).get("reasons", ()))
     for id_ in task["questions"]:
         yield ""
         if (quality := task["quality"].get(id_)) is None:
@@ -33,6 +36,9 @@ def task_lines(task: Document) -> Iterator[str]:
 
 def _accuracy(quality: Document) -> Iterator[str]:
     before, rows, after = quality["pool_accuracy"], quality["pool_rows"], quality["accuracy"]
+    if not rows:
+        yield f"It agrees with {after:.1%} of its labels (each judged without having seen it)."
+        return
     doubt = 196 * math.sqrt(max(before * (1 - before), 1 / rows) / rows)
     yield f"Before: {before:.0%} right, ±{doubt:.0f} (the model alone, on {rows} examples)."
     if quality["source"] == "pool":

@@ -28,7 +28,11 @@ from jev_runtime.data.outputs import check_output, replacing
 @click.option("--task", required=True, metavar="NAME", help="Made if it does not exist.")
 @label_option
 @click.option("--max-error", type=SHARE, help="Guarantee this error rate among accepted answers.")
-def learn(max_error: float | None, **options: Any) -> None:
+@click.option("--record/--no-record", default=None, help="Keep its decisions, for review.")
+@click.option("--teacher", metavar="POOL", help="Keep learning from this pool's answers.")
+def learn(
+    max_error: float | None, record: bool | None, teacher: str | None, **options: Any
+) -> None:
     """Teaches a task from labelled rows.
 
     Without --questions, each label column becomes a choice between its values.
@@ -37,7 +41,8 @@ def learn(max_error: float | None, **options: Any) -> None:
 
     job, name = job_of(None, **options), options["task"]
     if_stopped = f" `jev-serve tasks show {name}` says whether the service is still learning."
-    echo(*task_lines(run(job.connection, learn(job, name, max_error), if_stopped)))
+    work = learn(job, name, max_error=max_error, record=record, teacher=teacher)
+    echo(*task_lines(run(job.connection, work, if_stopped)))
     echo("", f'Use it with "model": "task:{name}", or with `jev-serve classify --task {name}`.')
 
 
@@ -112,6 +117,21 @@ def delete(name: str, **service: Any) -> None:
     """Deletes a task for good."""
     _call(service, name, "DELETE")
     echo(f"Deleted {name}.")
+
+
+@tasks.command()
+@click.argument("name")
+@click.argument("file", type=OUTPUT)
+@click.option("--where", multiple=True, metavar="FILTER=VALUE", help="As in accept=false.")
+@service_options
+def decisions(name: str, file: Path, where: tuple[str, ...], **service: Any) -> None:
+    """Writes the recorded decisions to a .csv, .tsv, .jsonl or .parquet file."""
+    from jev_runtime.jobs.decisions import export_decisions
+
+    check_output(file)
+    connection, filters = Connection(**service), dict(pair.partition("=")[::2] for pair in where)
+    count = run(connection, export_decisions(RemoteTask(connection, name), filters, file))
+    echo(f"Wrote {count} decisions to {file}.")
 
 
 def _call(service: dict[str, Any], name: str, *request: Any) -> Document:

@@ -64,6 +64,7 @@ class Decision(Struct, frozen=True):
     thought: str | None = None
     setup: dict[str, Any] | None = None  # what a profile is tied to; given with raw answers
     lost_escalation: bool = False
+    id: str | None = None  # if it is recorded
 
 
 def likeliest(probabilities: Sequence[float]) -> int:
@@ -75,6 +76,10 @@ def sureness(probabilities: Sequence[float], selected: Collection[int] | None = 
     if selected is None:
         return max(probabilities)
     return math.prod(p if tag in selected else 1 - p for tag, p in enumerate(probabilities))
+
+
+def is_trusted(certainty: Certainty) -> bool:
+    return certainty.verdict in ("confident", "confirmed")
 
 
 def is_whole(reason: str | None, source: str | None) -> bool:

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jev_runtime.core.answers import Answer
+from jev_runtime.core.answers import Answer, is_trusted
 from jev_runtime.core.languages import Languages
 from jev_runtime.core.query import ALL_FEATURES, Abilities
 
@@ -53,6 +53,6 @@ class Escalation:
 def _doubt(answer: Answer) -> float:
     """0 for an answer to trust, else up to 1 as its top option's probability falls."""
     certainty = answer.certainty
-    if certainty.verdict in ("confident", "confirmed"):
+    if is_trusted(certainty):
         return 0
     return 1 if certainty.reason == "unreadable" else 1 - max(answer.probabilities) / 2

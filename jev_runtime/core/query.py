@@ -28,6 +28,7 @@ class Query(Struct, frozen=True):
     escalate: bool = True
     calibrated: bool = True
     overflow: Overflow = "refuse"
+    record: bool = True
     known: Mapping[str, Answer] = {}  # answers that need no read
     caller: str = ""  # tells one key from another, and is safe to show
 

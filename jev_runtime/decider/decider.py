@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import hmac
+import random
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
@@ -13,6 +14,7 @@ from jev_runtime import background
 from jev_runtime.core.answers import Decision
 from jev_runtime.core.decide import Backend
 from jev_runtime.core.errors import CannotRead, InvalidRequest, Location, RequestError, clip
+from jev_runtime.core.query import Query
 from jev_runtime.core.questions import Content, Question
 from jev_runtime.core.reads import RawAsk, RawRead
 from jev_runtime.core.validation import validate
@@ -25,8 +27,11 @@ from jev_runtime.protocols.fields import Parsed, names_task
 from jev_runtime.protocols.json_text import parse_json
 from jev_runtime.settings.application import Pool, Settings
 from jev_runtime.settings.config_file import read_config, settings_of
+from jev_runtime.settings.keys import Keys, digest_of_key
 from jev_runtime.tasks.answering import decide_with
 from jev_runtime.tasks.service import Tasks
+
+_lots = random.Random()
 
 
 class Decider:
@@ -34,7 +39,7 @@ class Decider:
         self.settings = settings  # replaced when `user_config` changes
         self._backend = backend
         self._pools = served_pools(settings, backend)
-        self.tasks = Tasks(url, settings.limits) if (url := settings.store_url) else None
+        self.tasks = Tasks(url, settings) if (url := settings.store_url) else None
         self._tenant = b""  # for `decide`; the ingress names one for each request
         self._closing = ExitStack()
 
@@ -43,11 +48,14 @@ class Decider:
         """Starts a Serve config's engines in this process, without Ray. A key picks whose tasks."""
         settings = settings_of(read_config(Path(path)))
         decider = cls(settings, backend := LocalBackend(settings.encoder))
-        decider._tenant = tenant_of(api_key.strip().encode()) if api_key else b""
+        if secret := (api_key or "").strip().encode():
+            key = Keys(settings.api_keys_file).find(secret)
+            decider._tenant = key.tenant if key else digest_of_key(secret)
         with ExitStack() as closing:
             closing.callback(lambda: background.run(backend.close()))
-            if decider.tasks:
-                closing.callback(decider.tasks.close)
+            if tasks := decider.tasks:
+                closing.callback(tasks.close)
+                closing.callback(lambda: background.run(tasks.recorder.flush()))
             for pool in settings.all_pools.values():
                 pool.section.prepare(pool.checkpoint)
             background.run(backend.start(settings.all_pools))
@@ -76,10 +84,10 @@ class Decider:
     async def target(self, model: str | None, tenant: bytes) -> Target:
         settings = self.settings
         if self.tasks and model and names_task(model):
-            name, version = await self.tasks.resolve(model, tenant)
-            return Target(
-                name, settings.default_pool, task_reads(settings.reads, version.definition), version
-            )
+            name, task = await self.tasks.resolve(model, tenant)
+            definition = task.version.definition
+            taught_by = settings.all_pools.get(definition.teacher or "", settings.default_pool)
+            return Target(name, taught_by, task_reads(settings.reads, definition), task)
         if (pool := settings.pool_for(model)) is None:
             names = ", ".join(map(repr, settings.all_pools))
             message = f"there is no model {clip(str(model))!r}; this service has {names}"
@@ -90,7 +98,7 @@ class Decider:
         self, request: jev.SystemOneRequest, files: dict[str, bytes], target: Target
     ) -> Parsed:
         if not request.questions:
-            request.questions = target.task.definition.questions if target.task else {}
+            request.questions = target.task.version.definition.questions if target.task else {}
         return jev.parse(request, files, target.reads, self.settings.limits)
 
     async def run(self, parsed: Parsed, target: Target, tenant: bytes) -> Decision:
@@ -103,9 +111,7 @@ class Decider:
         caller = hashlib.sha256(tenant).hexdigest()[:16] if tenant else ""
         query, pool = replace(parsed.query, context=context, caller=caller), self._pools[name]
         try:
-            decision = await (
-                decide_with(target.task, query, pool) if target.task else pool.ask(query)
-            )
+            decision = await (self._with_task(target, query) if target.task else pool.ask(query))
         except CannotRead as error:
             raise _located(error, parsed) from None
         return replace(decision, warnings=(*parsed.warnings, *decision.warnings))
@@ -121,17 +127,29 @@ class Decider:
         except CannotRead as error:
             raise _located(error, None) from None
 
+    async def _with_task(self, target: Target, query: Query) -> Decision:
+        assert self.tasks and target.task
+        task, context, pool = target.task, query.context, self._pools[query.context.pool]
+        keeps = query.record and not (context.images or context.is_empty)
+        audit = (
+            keeps
+            and task.version.definition.follows
+            and _lots.random() < task.version.definition.audit
+        )
+        decision, outcomes = await decide_with(task, query, pool, target.teaches, audit)
+        if not (keeps and outcomes):
+            return decision
+        if context.instructions != Content.of(target.reads.instructions):
+            # A caller who can only decide must not be able to dictate what is taught.
+            outcomes = {id_: found._replace(from_teacher=False) for id_, found in outcomes.items()}
+        return replace(decision, id=self.tasks.recorder.note(task, context.state, outcomes, audit))
+
     async def _decide(self, body: bytes) -> jev.SystemOneResponse:
         # From JSON, so that a value means here what it would mean to the service.
         request = validate(jev.SystemOneRequest, parse_json(body, self.settings.limits.nesting))
         target = await self.target(request.model, self._tenant)
         decision = await self.run(self.parse(request, {}, target), target, self._tenant)
         return jev.response(request, decision, target.name)
-
-
-def tenant_of(key: bytes) -> bytes:
-    """Stored with each task, as its owner."""
-    return hashlib.sha256(key).digest()
 
 
 def cache_salt(tenant: bytes, asked: str | None) -> str | None:

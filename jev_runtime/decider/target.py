@@ -5,19 +5,24 @@ from msgspec import Struct
 from jev_runtime.core.questions import Question
 from jev_runtime.settings.application import Pool
 from jev_runtime.settings.sections import ReadSettings
+from jev_runtime.tasks.cache import Loaded
 from jev_runtime.tasks.definition import Definition
-from jev_runtime.tasks.version import Version
 
 
 class Target(Struct, frozen=True):
     name: str  # as the reply gives it
     pool: Pool
     reads: ReadSettings  # the defaults of the request's fields
-    task: Version | None = None
+    task: Loaded | None = None
 
     @property
     def questions(self) -> dict[str, Question]:
-        return self.task.definition.asked if self.task else {}
+        return self.task.version.definition.asked if self.task else {}
+
+    @property
+    def teaches(self) -> bool:
+        """Whether its pool is its task's teacher, which a changed config may no longer have."""
+        return bool(self.task and self.task.version.definition.teacher == self.pool.served_name)
 
 
 def task_reads(reads: ReadSettings, definition: Definition) -> ReadSettings:

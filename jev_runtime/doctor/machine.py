@@ -11,13 +11,13 @@ from pathlib import Path
 import joblib
 import psutil
 
-from jev_runtime.api.access import KEYS_VARIABLE, Access
 from jev_runtime.core.checks import Check, gib
 from jev_runtime.core.errors import JevError
 from jev_runtime.decider.pools import watch_profiles
 from jev_runtime.engines.download import Checkpoint
 from jev_runtime.engines.gpus import visible_gpus
 from jev_runtime.settings.application import Settings
+from jev_runtime.settings.keys import KEYS_VARIABLE, Keys
 from jev_runtime.store.database import Database
 
 ENCODER = ""  # its key among the checkpoints, which no pool can have
@@ -32,7 +32,7 @@ def check_machine(
     yield _port(host, port, "http_options.port", fatal=True)
     yield from (_port(host, number, name, fatal=False) for name, number in other_ports.items())
     if settings.api_keys_file or KEYS_VARIABLE in os.environ:
-        yield _attempt("keys", "they can be read", partial(Access, settings.api_keys_file))
+        yield _attempt("keys", "they can be read", partial(Keys, settings.api_keys_file))
     if settings.profiles:
         yield _attempt("profiles", ", ".join(settings.profiles), partial(watch_profiles, settings))
     if url := settings.store_url:

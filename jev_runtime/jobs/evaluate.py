@@ -1,6 +1,7 @@
 """`jev-serve evaluate`: how good the answers are on labelled rows."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ RAW = {"samples": "auto", "calibrated": False, "escalate": False}
 
 
 async def evaluate(job: Job, report: Path | None, quick: bool) -> dict[str, Any]:
+    if job.uses_task:  # rows that test a task must not teach it, nor pass for its traffic
+        job = replace(job, fields={"record": False} | job.fields)
     labelled = read_labels(job)
     trial = await job.trial()
     served = await ask_all(job, labelled.rows, "as served")

@@ -4,6 +4,7 @@ import json
 import logging
 from collections import Counter
 from dataclasses import replace
+from typing import Any
 
 from tqdm import tqdm
 
@@ -18,10 +19,11 @@ from jev_runtime.data.table import is_missing
 from jev_runtime.jobs.job import Job
 from jev_runtime.jobs.labelled import read_labels
 
+KEPT = ("instructions", "max_error", "record", "teacher", "audit")
 logger = logging.getLogger(__name__)
 
 
-async def learn(job: Job, name: str, max_error: float | None) -> Document:
+async def learn(job: Job, name: str, **changes: Any) -> Document:
     """Returns the task. What the command does not say is kept as the task has it."""
     task = RemoteTask(job.connection, name)
     before = await task.find() or {}
@@ -29,12 +31,9 @@ async def learn(job: Job, name: str, max_error: float | None) -> Document:
     if unknown := job.label_columns.keys() - asked.keys():
         raise BadInput(f"--label: {min(unknown)!r} is not one of the questions")
     examples = _examples(replace(job, questions=questions_of(asked)))
-    definition = {
-        "questions": asked,
-        "instructions": before.get("instructions"),
-        "max_error": max_error or before.get("max_error"),
-    }
-    await task.call("PUT", body=definition)
+    kept = {key: before[key] for key in KEPT if key in before}
+    given = {key: value for key, value in changes.items() if value is not None}
+    await task.call("PUT", body={"questions": asked} | kept | given)
 
     totals = Counter[str]()
     with tqdm(total=len(examples), desc="uploading", unit=" rows", mininterval=1) as bar:

@@ -28,6 +28,7 @@ def diagnose(
     labels: Array,
     states: Sequence[Content],
     head_serves: bool,
+    quotable: Array,
 ) -> dict[str, Any]:
     """Fields of `Quality`. A head that lost to the pool is no judge of the labels."""
     chosen = choices_of(trained.probabilities, trained.head)
@@ -56,7 +57,7 @@ def diagnose(
                 answer=said(chosen[i], names),
                 probability=top[i],
             )
-            for i in missed[:LISTED]
+            for i in [i for i in missed if quotable[i]][:LISTED]
             if top[i] >= SUSPECT
         ],
     }

@@ -17,12 +17,16 @@ from jev_runtime.core.vectors import Array, Vectors, same_encoder
 from jev_runtime.decider.decider import cache_salt
 from jev_runtime.decider.pools import ServedPool
 from jev_runtime.decider.target import task_reads
+from jev_runtime.learner.examples import Examples
 from jev_runtime.protocols import jev
 from jev_runtime.settings.application import Settings
 from jev_runtime.settings.sections import ReadSettings
-from jev_runtime.store.store import Example, Store, TaskName, TaskRow
-from jev_runtime.tasks.definition import Definition
-from jev_runtime.tasks.manifest import Manifest
+from jev_runtime.store.decisions import Decisions
+from jev_runtime.store.queries import TaskName, TaskRow
+from jev_runtime.store.store import Store, StoredVersion
+from jev_runtime.tasks.definition import computed_keys
+from jev_runtime.tasks.drift import Alarms
+from jev_runtime.tasks.version import Version
 
 # Small enough to leave room in the queues, and the processor, for live decisions.
 TEXTS_A_CALL, CHARACTERS_A_CALL, POOL_CALLS = 256, 50_000, 4
@@ -39,33 +43,41 @@ class Sources:
     def __init__(self, task: TaskRow, store: Store, pool: ServedPool, settings: Settings) -> None:
         self._task, self._store, self._pool, self._settings = task, store, pool, settings
         self.progress: dict[str, Any] = {"step": "starting", "done": 0, "total": 0}
-        self.methods: set[str] = set()
+        self.used: dict[str, set[str]] = {}  # what is worth keeping, by method
+        self._computed: dict[str, dict[str, bytes]] = {}
+        self.decisions = Decisions(store.database, settings.limits)
         self.encoder = settings.encoder.model if settings.encoder else None
         self.encoder_languages = pool.encoder_languages
 
     def begin(self, step: str, total: int = 0) -> None:
         self.progress = {"step": step, "done": 0, "total": total}
 
-    async def load(self) -> tuple[Definition, list[Example]]:
-        task = await self._store.task(TaskName(self._task.tenant, self._task.name))
-        definition = Manifest.model_validate_json(task.manifest).definition
+    async def load(self) -> tuple[Version, Examples]:
+        """The version that serves, and all that there is to learn from."""
+        row = await self._store.version(TaskName(self._task.tenant, self._task.name))
+        serving = await asyncio.to_thread(Version.load, StoredVersion(row.manifest, row.tensors))
+        definition, self.alarms = serving.definition, Alarms.parse(row.alarms)
         reads = task_reads(ReadSettings.model_validate_json(self._task.reads), definition)
         request = jev.SystemOneRequest.model_validate(
             {"state": "", "questions": definition.questions, "degrade": False, "calibrated": False}
         )
         self._query = jev.parse(request, {}, reads, self._settings.limits).query
         self.pool_setup = self._pool.setup(self._query)
-        return definition, await self._store.examples_of(self._task.id)
+        uploads = await self._store.examples_of(self._task.id)
+        feedback = await self.decisions.feedback_of(self._task.id)
+        return serving, await asyncio.to_thread(Examples, uploads, feedback)
 
-    async def vectors(self, texts: Sequence[Content]) -> Vectors:
+    async def vectors(
+        self, texts: Sequence[Content], step: str = "reading the examples"
+    ) -> Vectors:
         probe = (await _patiently(self._pool.encode)([Content("probe")])).probe
         method = digest_of([self.encoder, np.signbit(probe).tolist()])
-        keys = [digest_of(text.plain) for text in texts]
-        kept = await self._kept(method)
+        keys = [computed_keys(text)[0] for text in texts]
+        kept = await self._kept(method, keys)
         # By length, so that a batch needs little padding.
         missing = {key: text for key, text in zip(keys, texts, strict=True) if key not in kept}
         due = sorted(missing, key=lambda key: len(missing[key].text), reverse=True)
-        self.begin("reading the examples", len(due))
+        self.begin(step, len(due))
         while due:
             count = max(1, min(TEXTS_A_CALL, CHARACTERS_A_CALL // (len(missing[due[0]].text) + 1)))
             chunk, due = due[:count], due[count:]
@@ -82,8 +94,8 @@ class Sources:
         """Its probabilities. A state that it cannot read gets zeros."""
         question = self._query.questions[id_]
         method = digest_of([self.pool_setup, question_digest(question)])
-        keys = [digest_of([state.text, state.is_json]) for state in states]
-        kept, room = await self._kept(method), asyncio.Semaphore(POOL_CALLS)
+        keys = [computed_keys(state)[1] for state in states]
+        kept, room = await self._kept(method, keys), asyncio.Semaphore(POOL_CALLS)
         missing = {key: state for key, state in zip(keys, states, strict=True) if key not in kept}
         self.begin(step, len(missing))
 
@@ -114,9 +126,11 @@ class Sources:
             raise Unavailable(decision.warnings[-1])
         return decision.answers[id_]
 
-    async def _kept(self, method: str) -> dict[str, bytes]:
-        self.methods.add(method)
-        return await self._store.computed_by(self._task.id, method)
+    async def _kept(self, method: str, keys: Sequence[str]) -> dict[str, bytes]:
+        self.used.setdefault(method, set()).update(keys)
+        if method not in self._computed:
+            self._computed[method] = await self._store.computed_by(self._task.id, method)
+        return self._computed[method]
 
     async def _keep(self, method: str, values: dict[str, bytes]) -> dict[str, bytes]:
         await self._store.keep_computed(self._task.id, method, values)

@@ -1,27 +1,27 @@
 """Learning, step by step: read the examples, then for each question train, route and certify."""
 
 import asyncio
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from jev_runtime.core.errors import BadInput
 from jev_runtime.core.languages import languages_among
 from jev_runtime.core.profiles import tempered
-from jev_runtime.core.questions import Content, Question, option_names, option_texts
+from jev_runtime.core.questions import Content, option_names, option_texts
 from jev_runtime.core.vectors import Array
 from jev_runtime.learner.diagnosis import diagnose, examples_needed
+from jev_runtime.learner.examples import Examples, Rows
 from jev_runtime.learner.sources import Sources
 from jev_runtime.learning.certification import lowest_certified, rows_to_certify, thresholds_to_test
 from jev_runtime.learning.fitting import LEAST_FIT_ROWS, fit_scaling
 from jev_runtime.learning.head import Head
 from jev_runtime.learning.measures import calibration_error, is_right, top_of
-from jev_runtime.learning.routing import choose_routing
+from jev_runtime.learning.routing import ALWAYS, Routing, choose_routing
 from jev_runtime.learning.spelling import spelling_of
-from jev_runtime.learning.split import HELD_OUT_SHARE, lot_of
+from jev_runtime.learning.split import lot_of
 from jev_runtime.learning.tag_training import train_tags
 from jev_runtime.learning.tags import TagHead, choices_of
 from jev_runtime.learning.training import CHUNK, Texts, Trained, train
@@ -38,29 +38,28 @@ AS_READ = (1.0, 0.0)  # a temperature and a slope that change nothing
 AnyHead = Head | TagHead
 
 
-@dataclass(frozen=True)
-class Rows:
-    """Some of one question's examples, in a random order."""
+class Tried(NamedTuple):
+    """A new head's answers to rows that it was not trained on."""
 
-    places: Array  # among the task's texts
-    labels: Array
-
-    def __getitem__(self, which: Any) -> "Rows":
-        return Rows(self.places[which], self.labels[which])
-
-    def __len__(self) -> int:
-        return len(self.places)
+    rows: Rows
+    right: Array
 
 
-async def learn(sources: Sources) -> Version:
-    definition, examples = await sources.load()
-    contents = [Content.of(json.loads(example.state)) for example in examples]
+class Result(NamedTuple):
+    version: Version
+    tried: dict[str, Tried]
+    texts: Texts
+
+
+async def learn(sources: Sources, definition: Definition, examples: Examples) -> Result:
+    contents = list(examples.states)
     lots = await asyncio.to_thread(lambda: np.array([lot_of(state.plain) for state in contents]))
     labelled, names = {}, {}
     for id_, question in definition.asked.items():
-        places, labels = _labels_of(question, [example.labels.get(id_) for example in examples])
-        if len(places):
-            labelled[id_] = Rows(places, labels)[np.argsort(lots[places])]
+        since = sources.alarms.refuted_at.get(id_, 0)
+        rows = await asyncio.to_thread(examples.rows, id_, question, lots, since)
+        if rows.trains.any():
+            labelled[id_] = rows
             names[id_] = len(contents) + np.arange(len(question.options))
             contents += map(Content, option_texts(question))
     if not labelled:
@@ -68,27 +67,17 @@ async def learn(sources: Sources) -> Version:
 
     vectors = await sources.vectors(contents)
     spellings = await asyncio.to_thread(lambda: [spelling_of(text.plain) for text in contents])
-    texts, heads, learned = Texts(vectors.rows, spellings), {}, {}
+    texts, heads, learned, tried = Texts(vectors.rows, spellings), {}, {}, {}
     for id_, rows in labelled.items():
-        one = _Question(sources, definition, id_, texts, contents)
-        heads[id_], learned[id_] = await one.learn(rows, lots[rows.places], names[id_])
+        one = _Question(sources, definition, id_, texts, contents, examples.quotable)
+        heads[id_], learned[id_], tried[id_] = await one.learn(rows, names[id_])
 
     used = np.unique(np.concatenate([head.members for head in heads.values()]))
     heads = {
         i: replace(head, members=np.searchsorted(used, head.members)) for i, head in heads.items()
     }
     manifest = Manifest(definition=definition, encoder=sources.encoder, learned=learned)
-    return Version(manifest, heads, vectors.rows[used], vectors.probe)
-
-
-def _labels_of(question: Question, stored: Sequence[Any]) -> tuple[Array, Array]:
-    """Which examples have a label, and those labels. One whose option is gone teaches nothing."""
-    options = {name: index for index, name in enumerate(option_names(question))}
-    if question.kind == "set":
-        places = [i for i, label in enumerate(stored) if isinstance(label, list)]
-        return np.array(places, int), np.array([[n in stored[i] for n in options] for i in places])
-    places = [i for i, label in enumerate(stored) if isinstance(label, str) and label in options]
-    return np.array(places, int), np.array([options[stored[i]] for i in places], int)
+    return Result(Version(manifest, heads, vectors.rows[used], vectors.probe), tried, texts)
 
 
 @dataclass(frozen=True)
@@ -100,17 +89,25 @@ class _Question:
     id: str
     texts: Texts
     contents: Sequence[Content]
+    quotable: Array
 
-    async def learn(self, rows: Rows, lots: Array, names: Array) -> tuple[AnyHead, Learned]:
+    async def learn(self, rows: Rows, names: Array) -> tuple[AnyHead, Learned, Tried]:
         max_error = self.definition.max_error
-        held = lots < HELD_OUT_SHARE
-        if max_error is None or held.sum() < rows_to_certify(max_error, CONFIDENCE) or held.all():
-            held[:] = False  # nothing could be certified, so everything may train
-        taught = rows[~held]
+        free = rows.trains & ~np.isin(rows.lots, rows.lots[rows.tests])
+        held, taught = rows[rows.tests], rows[free]
+        if (
+            max_error is None
+            or len(held) < rows_to_certify(max_error, CONFIDENCE)
+            or not free.any()
+        ):
+            held, taught = (
+                held[:0],
+                rows[rows.trains],
+            )  # nothing could be certified, so all may train
         states = [self.contents[place] for place in taught.places]
 
         self.sources.begin(f"training {self.id}")
-        trained = await asyncio.to_thread(self._train, taught, lots[~held], names)
+        trained = await asyncio.to_thread(self._train, taught, names)
         chosen = choices_of(trained.probabilities, trained.head)
         head_top, head_right = (
             top_of(trained.probabilities, chosen),
@@ -123,13 +120,22 @@ class _Question:
 
         # A head that has seen one answer only would give it to everything.
         varied = len(np.unique(taught.labels, axis=0)) > 1
-        routing = await choose_routing(head_top, head_right, pool_is_right, varied)
+        if self.definition.teacher:  # it gets all that the head is unsure of, so needs no measuring
+            routing = Routing(
+                0 if varied else ALWAYS, float(head_right.mean()), 1, np.zeros(0, int)
+            )
+        else:
+            routing = await choose_routing(head_top, head_right, pool_is_right, varied)
         head_serves, sample = routing.pool_below <= 1, taught[routing.pool_sample]
         answers = await self._pool(sample, "comparing with the pool on")
         read, scaling = answers.any(axis=1), AS_READ
         if routing.pool_below and read.sum() >= LEAST_FIT_ROWS and taught.labels.ndim == 1:
             scaling = await asyncio.to_thread(fit_scaling, answers[read], sample.labels[read])
-        top, right = (head_top, head_right) if head_serves else _judged(answers, sample, scaling)
+        top, right = (
+            (head_top, head_right)
+            if head_serves or not len(sample)
+            else _judged(answers, sample, scaling)
+        )
 
         options = option_names(self.definition.asked[self.id])
         learned = Learned(
@@ -141,25 +147,43 @@ class _Question:
             doubt_slope=scaling[1],
             threshold=None,
             quality=Quality(
-                examples=len(rows),
+                examples=int(rows.trains.sum()),
                 source=routing.source,
                 accuracy=routing.accuracy,
                 calibration_error=calibration_error(top, right),
                 head_accuracy=float(head_right.mean()),
                 pool_accuracy=routing.pool_accuracy,
                 pool_rows=len(sample),
-                **diagnose(options, trained, taught.labels, states, head_serves),
+                **diagnose(
+                    options,
+                    trained,
+                    taught.labels,
+                    states,
+                    head_serves,
+                    self.quotable[taught.places],
+                ),
             ),
         )
         if max_error is not None:
             to_pool = float((head_top < routing.pool_below).mean())
             # How many rows are tested is settled before any of them is looked at.
-            tested = rows[held][: int(MAX_POOL_TESTS / max(to_pool, 1e-6))]
+            most = (
+                0 if self.definition.teacher and not varied else MAX_POOL_TESTS / max(to_pool, 1e-6)
+            )
+            tested = held[: int(most)]
             learned = await self._certified(learned, trained.head, tested, top, ~right, max_error)
-        return trained.head, learned
+        if len(held):
+            right = await asyncio.to_thread(
+                heads_right, trained.head, self.texts, self.texts.vectors, held
+            )
+            return trained.head, learned, Tried(held, right)
+        return trained.head, learned, Tried(taught, head_right)
 
-    def _train(self, rows: Rows, lots: Array, names: Array) -> Trained:
-        kind, given = self.definition.asked[self.id].kind, (rows.places, rows.labels, lots, names)
+    def _train(self, rows: Rows, names: Array) -> Trained:
+        kind, given = (
+            self.definition.asked[self.id].kind,
+            (rows.places, rows.labels, rows.lots, names),
+        )
         if kind == "set":
             return cast(Trained, train_tags(self.texts, *given))
         return cast(Trained, train(self.texts, *given, kind == "score"))
@@ -192,7 +216,11 @@ class _Question:
             have = learned.quality.examples
             outcome["examples_needed"] = examples_needed(top, wrong, have, max_error, CONFIDENCE)
         quality = learned.quality.model_copy(update=outcome)
-        return learned.model_copy(update={"threshold": threshold, "quality": quality})
+        # Only a certified version ends a refutation.
+        since = 0 if threshold is None else self.sources.alarms.refuted_at.get(self.id, 0)
+        return learned.model_copy(
+            update={"threshold": threshold, "quality": quality, "certified_from": since}
+        )
 
     async def _as_served(self, learned: Learned, head: AnyHead, rows: Rows) -> tuple[Array, Array]:
         """Each row's top probability, or 0 if it is never accepted; and whether it is wrong."""
@@ -219,6 +247,15 @@ class _Question:
     async def _pool(self, rows: Rows, step: str) -> Array:
         states = [self.contents[place] for place in rows.places]
         return await self.sources.pool_answers(self.id, states, f"{step} {self.id}")
+
+
+def heads_right(head: AnyHead, texts: Texts, exemplars: Array, rows: Rows) -> Array:
+    def answer(chunk: Array) -> Array:
+        vectors, spellings = texts.vectors[chunk], [texts.spellings[place] for place in chunk]
+        return choices_of(head.predict(vectors, vectors @ exemplars.T, spellings)[0], head)
+
+    chunks = np.array_split(rows.places, -(-len(rows) // CHUNK))
+    return is_right(np.concatenate(list(map(answer, chunks))), rows.labels)
 
 
 def _judged(

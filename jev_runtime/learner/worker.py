@@ -4,22 +4,31 @@ import asyncio
 import json
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import count
+from typing import get_args
 
 from jev_runtime.core.concurrency import gather_or_cancel
 from jev_runtime.core.decide import Backend
 from jev_runtime.core.errors import CannotRead, JevError, Unavailable
 from jev_runtime.decider.pools import served_pools
+from jev_runtime.learner.promotion import judge
+from jev_runtime.learner.ranking import rank
 from jev_runtime.learner.sources import Sources
 from jev_runtime.learner.steps import learn
 from jev_runtime.settings.application import Settings
-from jev_runtime.store.store import Store, TaskRow
+from jev_runtime.store.decisions import Decisions
+from jev_runtime.store.queries import TaskRow
+from jev_runtime.store.store import Store
 from jev_runtime.tasks.cache import POLL_S
+from jev_runtime.tasks.drift import Alarms, Kind
+from jev_runtime.tasks.manifest import Manifest
 
 LOOK_S = 0.25
 RENEW_S = 1.0
 AT_ONCE = 2  # so that one long task does not hold up all the others
+ALARM_TURNS, EXPIRY_TURNS = 3, 60  # of about a second
 logger = logging.getLogger(__name__)
 
 
@@ -34,10 +43,25 @@ class Worker:
         """`report` is told each run's outcome and its seconds."""
         self._settings, self._store, self._report = settings, store, report
         self._pool = served_pools(settings, backend)[settings.default_pool.served_name]
+        self.drifting: dict[str, int] = {}  # tasks, by the kind of their alarm
 
     async def run(self) -> None:
         """Until it is cancelled."""
-        await gather_or_cancel(self._take_turns() for _ in range(AT_ONCE))
+        await gather_or_cancel([self._keep_house(), *(self._take_turns() for _ in range(AT_ONCE))])
+
+    async def _keep_house(self) -> None:
+        decisions = Decisions(self._store.database, self._settings.limits)
+        for turn in count():
+            with suppress(Unavailable):
+                for id_ in await self._store.due_to_learn(self._settings.relearn):
+                    await self._store.start_by_itself(id_, self._settings.relearn)
+                if turn % ALARM_TURNS == 0:
+                    self.drifting = await asyncio.to_thread(
+                        _drifting, await self._store.with_alarms()
+                    )
+                if turn % EXPIRY_TURNS == 0:
+                    await decisions.expire()
+            await asyncio.sleep(4 * LOOK_S)
 
     async def _take_turns(self) -> None:
         while True:
@@ -68,6 +92,27 @@ class Worker:
         return await self._store.release(task, error)
 
     async def _publish(self, task: TaskRow, sources: Sources) -> None:
-        stored = await asyncio.to_thread((await learn(sources)).stored)
-        await self._store.publish(task, stored, sources.methods)
-        await asyncio.sleep(2 * POLL_S)  # the task is `ready` only once every ingress has it
+        serving, examples = await sources.load()
+        result = await learn(sources, serving.definition, examples)
+        verdict = await asyncio.to_thread(
+            judge, result, serving, sources.alarms, bool(task.automatic)
+        )
+        stored = await asyncio.to_thread(result.version.stored)
+        await self._store.publish(
+            task, stored, "learned" if verdict.serves else "rejected", verdict.note
+        )
+        # The task is `ready` only once every ingress has it. Even a rejected head has seen the
+        # newest labels, and so knows best which are still lacking.
+        await asyncio.gather(rank(sources, task.id, result.version), asyncio.sleep(2 * POLL_S))
+        await self._store.prune_computed(task.id, sources.used)
+
+
+def _drifting(tasks: Sequence[TaskRow]) -> dict[str, int]:
+    counts = dict.fromkeys(get_args(Kind), 0)
+    for task in tasks:
+        certified_from = Manifest.model_validate_json(task.manifest).certified_from
+        for kind in {
+            a.kind for a in Alarms.parse(task.alarms).raised(task.version, certified_from)
+        }:
+            counts[kind] += 1
+    return counts

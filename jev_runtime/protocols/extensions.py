@@ -33,6 +33,7 @@ class DecisionFields(TypedDict):
     x_skipped: list[str]
     x_thought: NotRequired[str]
     x_escalation_lost: NotRequired[bool]
+    x_decision_id: NotRequired[str]
     x_setup: NotRequired[dict[str, Any]]
 
 
@@ -56,6 +57,8 @@ def decision_fields(decision: Decision) -> DecisionFields:
         fields["x_thought"] = decision.thought
     if decision.lost_escalation:
         fields["x_escalation_lost"] = True
+    if decision.id:
+        fields["x_decision_id"] = decision.id
     if decision.setup is not None:
         fields["x_setup"] = decision.setup
     return fields

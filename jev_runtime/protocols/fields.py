@@ -95,6 +95,7 @@ class ReadFields(WireModel):
     overflow: Overflow | None = Field(
         None, description='"select" reads passages of a state that is too long.'
     )
+    record: bool | None = Field(None, description="If false, a task keeps no trace of it.")
     images: list[str] | None = Field(None, description="Data URLs, shown ahead of the state.")
     cache_salt: Salt | None = Field(
         None, description="Only requests with the same salt share cached prefixes."
@@ -151,6 +152,7 @@ class ReadFields(WireModel):
             chosen("escalate"),
             chosen("calibrated"),
             chosen("overflow"),
+            chosen("record"),
         )
 
 

@@ -27,6 +27,7 @@ from jev_runtime.settings.sections import (
     EscalationSettings,
     LimitSettings,
     ReadSettings,
+    RelearnSettings,
     ReplicaSettings,
 )
 
@@ -118,6 +119,7 @@ class Settings(_Model):
     store: Name | None = Field(None, repr=False)
     allowed_hosts: list[Name] = []
     reads: ReadSettings = ReadSettings()
+    relearn: RelearnSettings = RelearnSettings()
     limits: LimitSettings = LimitSettings()
     replicas: ReplicaSettings = ReplicaSettings()
 

@@ -38,6 +38,7 @@ class ReadSettings(Section):
     escalate: bool = True
     calibrated: bool = True
     overflow: Overflow = "refuse"
+    record: bool = True
     read_method: ReadMethod = READ_METHOD
 
     threshold_share: Share = 0.4  # of ln(options); the gate while auto_threshold is unset
@@ -62,6 +63,9 @@ class LimitSettings(Section):
     tasks: Count = 1000  # of one key
     task_examples: Count = 100_000
     task_bytes: Count = 64 << 20  # of a task's states
+    task_decisions: Count = 200_000  # older ones are dropped
+    decision_days: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 30
+    record_queue_bytes: Count = 64 << 20  # that one ingress has yet to write
     task_versions: Count = 100  # older ones are dropped
     task_file_bytes: Count = 256 << 20
     task_memory_bytes: Count = 1 << 30  # of the versions that one ingress holds
@@ -117,3 +121,11 @@ class EscalationSettings(Section):
     budget: Share = 1.0
     reread_first: bool = True
     timeout_seconds: Seconds = 60
+
+
+class RelearnSettings(Section):
+    """When a task that records, or has a teacher, learns again by itself."""
+
+    after_labels: Count = 20
+    after_share: Annotated[float, Field(ge=0, le=1)] = 0.1  # of all its labels, as well
+    after_seconds: Seconds = 600  # or else, once one label has waited so long

@@ -1,41 +1,66 @@
-"""Every query of the store. Each method is one transaction."""
+"""The queries about tasks, their versions, their examples and their learning."""
 
 import json
 import time
 import uuid
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from typing import Any, Concatenate, Literal, NamedTuple, ParamSpec, TypeVar
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import Connection, Row, bindparam, delete, func, insert, select, update
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy import (
+    Connection,
+    bindparam,
+    delete,
+    exists,
+    func,
+    insert,
+    literal,
+    select,
+    update,
+)
 
-from jev_runtime.core.errors import RequestError, check_limit
-from jev_runtime.settings.sections import LimitSettings
-from jev_runtime.store.database import Database
-from jev_runtime.store.tables import computed, examples, tasks, versions
+from jev_runtime.core.errors import InvalidRequest, RequestError, check_limit
+from jev_runtime.settings.sections import RelearnSettings
+from jev_runtime.store.feedback import Feedback, add_feedback, read_feedback
+from jev_runtime.store.queries import (
+    Queries,
+    TaskName,
+    TaskRow,
+    insert_new,
+    lock,
+    named,
+    note_labels,
+    or_404,
+    reading,
+    set_fields,
+    writing,
+)
+from jev_runtime.store.tables import computed, examples, feedback, tasks, versions
 
-P = ParamSpec("P")
-T = TypeVar("T")
-TaskRow = Row[*tuple[Any, ...]]
 Labels = dict[str, str | list[str]]  # options' names, by question
-Origin = Literal["defined", "learned", "imported"]
+Origin = Literal["defined", "learned", "imported", "rejected"]
 
 CLAIM_S = 15  # a learner that is silent for so long has died
 UNCLAIMED = {"claim": None, "claimed_until": None, "progress": None}
-_WITH_MANIFEST = (
-    select(tasks, versions.c.manifest).join(versions).where(versions.c.number == tasks.c.version)
+NONE_PENDING = {"pending": 0, "pending_since": None}
+_ONLY_IN_FEEDBACK = (
+    select(func.count(feedback.c.key.distinct()))
+    .where(feedback.c.task == tasks.c.id, feedback.c.trusted)
+    .where(~exists().where(examples.c.task == feedback.c.task, examples.c.key == feedback.c.key))
+    .correlate(tasks)
+    .scalar_subquery()
 )
-
-
-class TaskName(NamedTuple):
-    tenant: str
-    name: str
+_WITH_MANIFEST = (
+    select(tasks, versions.c.manifest, (tasks.c.examples + _ONLY_IN_FEEDBACK).label("all_examples"))
+    .join(versions)
+    .where(versions.c.number == tasks.c.version)
+)
 
 
 class Example(NamedTuple):
     key: str
     state: str  # JSON
     labels: Labels
+    created: float = 0
 
 
 class Added(NamedTuple):
@@ -49,32 +74,11 @@ class StoredVersion(NamedTuple):
     tensors: bytes
 
 
-Method = Callable[Concatenate["Store", Connection, P], T]
-
-
-def _transaction(
-    write: bool,
-) -> Callable[[Method[P, T]], Callable[Concatenate["Store", P], Awaitable[T]]]:
-    def decorate(query: Method[P, T]) -> Callable[Concatenate["Store", P], Awaitable[T]]:
-        async def run(self: "Store", /, *args: P.args, **kwargs: P.kwargs) -> T:
-            return await self.database.run(lambda db: query(self, db, *args, **kwargs), write)
-
-        return run
-
-    return decorate
-
-
-reading, writing = _transaction(write=False), _transaction(write=True)
-
-
-class Store:
-    def __init__(self, url: str, limits: LimitSettings) -> None:
-        self.database, self._limits = Database(url), limits
-
+class Store(Queries):
     @reading
     def task(self, db: Connection, name: TaskName) -> TaskRow:
         """With the manifest of the version that serves."""
-        return _found(db.execute(_WITH_MANIFEST.where(_named(name))).first(), name)
+        return or_404(db.execute(_WITH_MANIFEST.where(named(name))).first(), name)
 
     @reading
     def tasks_of(self, db: Connection, tenant: str) -> Sequence[TaskRow]:
@@ -83,22 +87,34 @@ class Store:
         ).all()
 
     @reading
-    def serving(self, db: Connection, ids: Collection[str]) -> dict[str, int]:
-        query = select(tasks.c.id, tasks.c.version).where(tasks.c.id.in_(ids))
-        return {row.id: row.version for row in db.execute(query)}
+    def serving(self, db: Connection, ids: Collection[str]) -> dict[str, TaskRow]:
+        """Each task's `version` and `alarms`."""
+        query = select(tasks.c.id, tasks.c.version, tasks.c.alarms).where(tasks.c.id.in_(ids))
+        return {row.id: row for row in db.execute(query)}
+
+    @reading
+    def with_alarms(self, db: Connection) -> Sequence[TaskRow]:
+        """The `version`, `alarms` and `manifest` of each task that may have one raised."""
+        query = select(tasks.c.version, tasks.c.alarms, versions.c.manifest).join(versions)
+        some = tasks.c.alarms.contains('"message"')
+        return db.execute(query.where(versions.c.number == tasks.c.version, some)).all()
 
     @reading
     def version(self, db: Connection, name: TaskName, number: int | None = None) -> TaskRow:
         """That one, or else the one that serves."""
         wanted = tasks.c.version if number is None else number
-        query = select(versions).join(tasks).where(_named(name), versions.c.number == wanted)
-        return _found(db.execute(query).first(), name, number)
+        query = (
+            select(versions, tasks.c.alarms)
+            .join(tasks)
+            .where(named(name), versions.c.number == wanted)
+        )
+        return or_404(db.execute(query).first(), name, number)
 
     @reading
     def history(self, db: Connection, name: TaskName) -> Sequence[TaskRow]:
         columns = (column for column in versions.c if column.name != "tensors")
-        query = select(*columns, tasks.c.version).join(tasks).where(_named(name))
-        return _found(db.execute(query.order_by(versions.c.number)).all() or None, name)
+        query = select(*columns, tasks.c.version).join(tasks).where(named(name))
+        return or_404(db.execute(query.order_by(versions.c.number)).all() or None, name)
 
     @writing
     def add_version(
@@ -108,44 +124,61 @@ class Store:
         stored: StoredVersion,
         origin: Origin,
         given: Sequence[Example] = (),
+        labels: Sequence[Feedback] = (),
+        follows: bool = False,
+        reads: str | None = None,
     ) -> None:
         """Makes the task if need be. Learning that is under way starts again from this version."""
         new = {"id": uuid.uuid4().hex, "version": 0, "examples": 0, "bytes": 0, "wanted": False}
-        db.execute(_insert_new(db, tasks).values(**name._asdict(), **new))
-        task = _lock(db, name)
+        db.execute(insert_new(db, tasks).values(**name._asdict(), **new))
+        task = lock(db, name)
         if task.id == new["id"]:
             count = db.scalar(select(func.count()).where(tasks.c.tenant == name.tenant)) or 0
             check_limit((), "this key would have {} tasks", count, self._limits.tasks, "tasks")
         self._append(db, task.id, stored, origin)
-        _set(db, task.id, wanted=is_learning(task), error=None, **UNCLAIMED)
+        set_fields(db, task.id, wanted=is_learning(task), error=None, **UNCLAIMED)
+        set_fields(db, task.id, follows=follows, reads=reads)
         self._merge(db, task, given)
+        known = {row[:3] for row in read_feedback(db, task.id)} if labels else set()
+        if not add_feedback(db, task.id, [r for r in labels if r[:3] not in known], self._limits):
+            raise InvalidRequest.at((), "the task would hold more labels than its limits allow")
+        if origin == "imported":  # it has learned them already
+            set_fields(db, task.id, **NONE_PENDING)
 
     @writing
-    def roll_back(self, db: Connection, name: TaskName, number: int | None) -> None:
+    def roll_back(
+        self,
+        db: Connection,
+        name: TaskName,
+        number: int | None,
+        follows: Callable[[str], bool] = lambda manifest: False,
+    ) -> None:
         """To that version, or else to the one before. It ends any learning."""
-        task = _lock(db, name)
-        which = versions.c.number < task.version if number is None else versions.c.number == number
+        task = lock(db, name)
+        earlier = (versions.c.number < task.version) & (versions.c.origin != "rejected")
+        which = earlier if number is None else versions.c.number == number
         found = db.scalar(
             select(func.max(versions.c.number)).where(versions.c.task == task.id, which)
         )
         if found is None and number is None:
             raise RequestError(409, "conflict_error", "the task has no earlier version")
-        _set(
-            db, task.id, version=_found(found, name, number), wanted=False, error=None, **UNCLAIMED
-        )
+        set_fields(db, task.id, version=or_404(found, name, number), wanted=False, error=None)
+        that = versions.c.task == task.id, versions.c.number == found
+        manifest = db.execute(select(versions.c.manifest).where(*that)).scalar_one()
+        set_fields(db, task.id, follows=follows(manifest), **UNCLAIMED, **NONE_PENDING)
 
     @writing
     def delete(self, db: Connection, name: TaskName) -> None:
-        db.execute(delete(tasks).where(tasks.c.id == _lock(db, name).id))
+        db.execute(delete(tasks).where(tasks.c.id == lock(db, name).id))
 
     @writing
     def add_examples(self, db: Connection, name: TaskName, given: Sequence[Example]) -> Added:
-        return self._merge(db, _lock(db, name), given)
+        return self._merge(db, lock(db, name), given)
 
     @reading
     def examples_of(self, db: Connection, task: str) -> list[Example]:
         rows = db.execute(select(examples).where(examples.c.task == task))
-        return sorted(Example(row.key, row.state, json.loads(row.labels)) for row in rows)
+        return sorted(Example(r.key, r.state, json.loads(r.labels), r.created or 0) for r in rows)
 
     @reading
     def computed_by(self, db: Connection, task: str, method: str) -> dict[str, bytes]:
@@ -160,13 +193,22 @@ class Store:
             rows = [
                 {"task": task, "method": method, "key": k, "value": v} for k, v in values.items()
             ]
-            db.execute(_insert_new(db, computed), rows)
+            db.execute(insert_new(db, computed), rows)
 
     @writing
     def request_learning(self, db: Connection, name: TaskName, reads: str) -> None:
-        if not (task := _lock(db, name)).examples:
+        if not ((task := lock(db, name)).examples or task.feedback):
             raise RequestError(409, "conflict_error", "the task has no examples to learn from")
-        _set(db, task.id, wanted=True, reads=reads, error=None)
+        set_fields(db, task.id, wanted=True, automatic=False, reads=reads, error=None)
+
+    @reading
+    def due_to_learn(self, db: Connection, when: RelearnSettings) -> Sequence[str]:
+        return db.scalars(select(tasks.c.id).where(_due(when))).all()
+
+    @writing
+    def start_by_itself(self, db: Connection, task: str, when: RelearnSettings) -> None:
+        query = update(tasks).where(tasks.c.id == task, _due(when))
+        db.execute(query.values(wanted=True, automatic=True))
 
     @reading
     def waiting(self, db: Connection) -> Sequence[str]:
@@ -183,7 +225,7 @@ class Store:
         query = (
             update(tasks)
             .where(tasks.c.id == task, _claimable())
-            .values(wanted=False, error=None, **claim)
+            .values(wanted=False, error=None, **claim, **NONE_PENDING)
         )
         return db.execute(query.returning(*tasks.c)).first()
 
@@ -194,31 +236,48 @@ class Store:
 
     @writing
     def publish(
-        self, db: Connection, task: TaskRow, stored: StoredVersion, methods: Collection[str]
+        self,
+        db: Connection,
+        task: TaskRow,
+        stored: StoredVersion,
+        origin: Origin = "learned",
+        note: str | None = None,
     ) -> None:
-        """Also drops what was computed by other methods, which nothing will ask for again."""
+        """A `rejected` version joins the history, but does not serve."""
         if _if_claimed(db, task, claimed_until=time.time() + CLAIM_S):
-            self._append(db, task.id, stored, "learned")
-            db.execute(
-                delete(computed).where(
-                    computed.c.task == task.id, computed.c.method.not_in(methods)
-                )
-            )
+            self._append(db, task.id, stored, origin, note)
+
+    @writing
+    def prune_computed(self, db: Connection, task: str, used: Mapping[str, set[str]]) -> None:
+        """Drops all but the keys in `used`, which is by method. Nothing will ask for the rest."""
+        own = computed.c.task == task
+        rows = db.execute(select(computed.c.method, computed.c.key).where(own))
+        if stale := [{"m": m, "k": key} for m, key in rows if key not in used.get(m, ())]:
+            which = computed.c.method == bindparam("m"), computed.c.key == bindparam("k")
+            db.execute(delete(computed).where(own, *which), stale)
 
     @writing
     def release(self, db: Connection, task: TaskRow, error: str | None) -> None:
         _if_claimed(db, task, error=error, **UNCLAIMED)
 
-    def _append(self, db: Connection, task: str, stored: StoredVersion, origin: Origin) -> None:
+    def _append(
+        self,
+        db: Connection,
+        task: str,
+        stored: StoredVersion,
+        origin: Origin,
+        note: str | None = None,
+    ) -> None:
         own = versions.c.task == task
         last = db.scalar(select(func.max(versions.c.number)).where(own))
         number = 0 if last is None and origin == "defined" else (last or 0) + 1
         row = {"task": task, "number": number, "created": time.time(), "origin": origin}
-        db.execute(insert(versions), row | stored._asdict())
-        db.execute(
-            delete(versions).where(own, versions.c.number <= number - self._limits.task_versions)
-        )
-        _set(db, task, version=number)
+        db.execute(insert(versions), row | {"note": note} | stored._asdict())
+        if origin != "rejected":
+            set_fields(db, task, version=number)
+        serving = select(tasks.c.version).where(tasks.c.id == task).scalar_subquery()
+        old = versions.c.number <= number - self._limits.task_versions
+        db.execute(delete(versions).where(own, old, versions.c.number != serving))
 
     def _merge(self, db: Connection, task: TaskRow, given: Sequence[Example]) -> Added:
         """A state is stored once. A later label for it replaces an earlier one."""
@@ -248,11 +307,13 @@ class Store:
             rows = [
                 {"key": key, "state": new[key], "labels": json.dumps(after[key])} for key in new
             ]
-            db.execute(insert(examples).values(task=task.id), rows)
-            _set(db, task.id, examples=count, bytes=size)
+            db.execute(insert(examples).values(task=task.id, created=time.time()), rows)
+            set_fields(db, task.id, examples=count, bytes=size)
         if changed:
             rows = [{"which": key, "labels": json.dumps(after[key])} for key in changed]
-            db.execute(update(examples).where(own, examples.c.key == bindparam("which")), rows)
+            relabel = update(examples).where(own, examples.c.key == bindparam("which"))
+            db.execute(relabel, rows)
+        note_labels(db, task.id, len(new) + len(changed))
         return Added(len(new), len(changed), count)
 
 
@@ -260,34 +321,20 @@ def is_learning(task: TaskRow) -> bool:
     return bool(task.wanted or (task.claim and task.claimed_until > time.time()))
 
 
+def _due(when: RelearnSettings) -> Any:
+    held = tasks.c.examples + func.coalesce(tasks.c.feedback, 0)
+    many = (tasks.c.pending >= when.after_labels) & (
+        tasks.c.pending >= held * literal(when.after_share)
+    )
+    waited = tasks.c.pending_since < time.time() - when.after_seconds
+    idle = ~tasks.c.wanted & (tasks.c.claim.is_(None) | (tasks.c.claimed_until < time.time()))
+    return tasks.c.follows & idle & (held > 0) & (many | waited)
+
+
 def _claimable() -> Any:
     return tasks.c.wanted & (tasks.c.claim.is_(None) | (tasks.c.claimed_until < time.time()))
-
-
-def _named(name: TaskName) -> Any:
-    return (tasks.c.tenant == name.tenant) & (tasks.c.name == name.name)
-
-
-def _lock(db: Connection, name: TaskName) -> TaskRow:
-    return _found(db.execute(select(tasks).where(_named(name)).with_for_update()).first(), name)
-
-
-def _found(row: T | None, name: TaskName, number: int | None = None) -> T:
-    if row is None:
-        version = "" if number is None else f" with a version {number}"
-        raise RequestError(404, "not_found_error", f"there is no task {name.name!r}{version}")
-    return row
-
-
-def _set(db: Connection, task: str, **values: Any) -> None:
-    db.execute(update(tasks).where(tasks.c.id == task).values(**values))
 
 
 def _if_claimed(db: Connection, task: TaskRow, **values: Any) -> bool:
     query = update(tasks).where(tasks.c.id == task.id, tasks.c.claim == task.claim)
     return bool(db.execute(query.values(**values)).rowcount)
-
-
-def _insert_new(db: Connection, table: Any) -> Any:
-    dialect: Any = sqlite if db.dialect.name == "sqlite" else postgresql
-    return dialect.insert(table).on_conflict_do_nothing()

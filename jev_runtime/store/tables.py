@@ -6,6 +6,7 @@ from sqlalchemy import (
     Column,
     Double,
     ForeignKey,
+    Index,
     Integer,
     LargeBinary,
     MetaData,
@@ -37,6 +38,14 @@ tasks = Table(
     Column("claimed_until", Double),
     Column("progress", Text),
     Column("error", Text),
+    Column("automatic", Boolean),  # the learning was not asked for
+    Column("follows", Boolean),  # it records or has a teacher, and so learns by itself
+    Column("pending", Integer),  # labels that have come since it last learned
+    Column("pending_since", Double),
+    Column("feedback", Integer),  # its rows there, and the size of their states
+    Column("feedback_bytes", BigInteger),
+    Column("drift", Text),  # JSON: the evidence so far
+    Column("alarms", Text),  # JSON: what that evidence has shown
     UniqueConstraint("tenant", "name", name="one_task_a_name"),
 )
 versions = Table(
@@ -48,6 +57,7 @@ versions = Table(
     Column("origin", String(16), nullable=False),
     Column("manifest", Text, nullable=False),
     Column("tensors", LargeBinary, nullable=False),
+    Column("note", Text),  # what changed, and why
 )
 examples = Table(
     "examples",
@@ -56,6 +66,43 @@ examples = Table(
     Column("key", String(64), primary_key=True),  # a hash of the state
     Column("state", Text, nullable=False),  # JSON, as are the labels
     Column("labels", Text, nullable=False),
+    Column("created", Double),  # when it was first sent
+)
+# Recorded decisions, and texts that were uploaded for review.
+decisions = Table(
+    "decisions",
+    metadata,
+    _task(),
+    Column("id", String(32), primary_key=True),  # begins with the time
+    Column("created", Double, nullable=False),
+    Column("version", Integer),  # null for an upload
+    Column("key", String(64), nullable=False),
+    Column("state", Text, nullable=False),
+    Column("answers", Text, nullable=False),
+    Column("audit", String(8)),  # if it was drawn for one: due, handed or done
+    Column("margin", Double),  # the lower, the more a label would teach; null once it has one
+    Column("rivals", String(16)),  # a hash of the answers that it lies between
+    Column("leased_until", Double, nullable=False),
+    Index("decisions_by_id", "id"),
+    Index("decisions_by_key", "task", "key"),
+    Index("decisions_by_margin", "task", "margin"),
+    Index("decisions_by_audit", "task", "audit", "id"),
+)
+# Labels that came from decisions. They outlive a decision that expires, but not one that is erased.
+feedback = Table(
+    "feedback",
+    metadata,
+    _task(),
+    Column("decision", String(32), primary_key=True),
+    Column("question", String(32), primary_key=True),  # a hash of its id
+    Column("source", String(8), primary_key=True),  # person or model
+    Column("created", Double, nullable=False),
+    Column("key", String(64), nullable=False),
+    Column("state", Text, nullable=False),
+    Column("labels", Text, nullable=False),  # of that one question
+    Column("trusted", Boolean, nullable=False),  # if not, it may test a head but not train one
+    Column("draw", Integer, nullable=False),  # see `Draw`
+    Index("feedback_by_key", "task", "key"),
 )
 # What a model made of a text, kept so that learning again need not ask.
 computed = Table(

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from msgspec.structs import replace
 
-from jev_runtime.core.answers import Answer, Certainty, Decision, Reason, is_whole
+from jev_runtime.core.answers import Answer, Certainty, Decision, Reason, is_trusted, is_whole
 from jev_runtime.core.errors import CannotRead, Unavailable, clip
 from jev_runtime.core.languages import Languages
 from jev_runtime.core.profiles import Setup, changes_for, tempered
@@ -14,9 +14,11 @@ from jev_runtime.core.query import Query
 from jev_runtime.core.questions import Content, Links, Question
 from jev_runtime.core.resampling import entropy
 from jev_runtime.core.vectors import Vectors, same_encoder
+from jev_runtime.tasks.cache import Loaded
 from jev_runtime.tasks.guessing import Guess, guesses_of
 from jev_runtime.tasks.manifest import Learned
 from jev_runtime.tasks.matching import Match, as_in_task, as_sent, find_matches
+from jev_runtime.tasks.outcomes import Outcome
 from jev_runtime.tasks.version import Version
 
 SURE = 0.8  # the least probability of a `confident` learned answer, without a certified threshold
@@ -39,53 +41,82 @@ class TaskPool(Protocol):
     def setup(self, query: Query) -> Setup: ...
 
 
-async def decide_with(version: Version, query: Query, pool: TaskPool) -> Decision:
+async def decide_with(
+    task: Loaded, query: Query, pool: TaskPool, teaches: bool, audit: bool
+) -> tuple[Decision, dict[str, Outcome]]:
+    """`teaches` if the pool is the task's teacher. The outcomes are by the task's ids."""
+    version = task.version
     own, learned = version.definition.asked, version.manifest.learned
     # One that is asked with other answers in view is another question.
     free = {i: q for i, q in query.questions.items() if not query.links.get(i, Links()).depends_on}
     matches = find_matches(free, own)
     query = as_in_task(query, matches, own)
-    plans = {id_: learned[match.id] for id_, match in matches.items() if match.id in learned}
+    ids = {id_: match.id for id_, match in matches.items() if match.id in learned}
+    plans = {id_: learned[own_id] for id_, own_id in ids.items()}
     warnings = _mismatches(query, matches, own)
-    guesses = await _guess(version, query, {id_: matches[id_].id for id_ in plans}, pool, warnings)
-    heads = {id_: _learned_answer(guess, plans[id_]) for id_, guess in guesses.items()}
-    query = _as_measured(query, plans)
-    for_pool = {id_ for id_, guess in guesses.items() if guess.goes_to_pool(plans[id_].pool_below)}
+    guesses = await _guess(version, query, ids, pool, warnings)
+    heads = {i: _learned_answer(g, plans[i], task.may_accept(ids[i])) for i, g in guesses.items()}
+
+    if teaches:
+        alone = {i for i in heads if task.answers_alone(ids[i]) and _is_sure(heads[i], plans[i])}
+        for_pool = set(heads) if audit else heads.keys() - alone
+    else:
+        query, alone = _as_measured(query, plans), set()
+        for_pool = {i for i, guess in guesses.items() if guess.goes_to_pool(plans[i].pool_below)}
+    fallback = heads | {id_: _unchecked(heads[id_]) for id_ in for_pool - alone}
     known = {id_: heads[id_] for id_ in heads if id_ not in for_pool}
     if for_pool and not pool.can_read(query.context.state):
-        known |= {id_: _unchecked(heads[id_]) for id_ in for_pool}
-
+        known = fallback
+    measured = matches if teaches else plans
     try:
-        decision = await pool.ask(replace(query, known=known), plans)
+        decision = await pool.ask(replace(query, known=known), measured)
     except (CannotRead, Unavailable, TimeoutError) as error:
         # A pool that only helps the head out can be done without.
         optional = all(i in heads and plans[i].pool_below <= 1 for i in query.questions)
-        if not optional or not (query.policy.degrade or isinstance(error, CannotRead)):
+        wanted = query.questions.keys() - alone  # an audit alone is no reason to fail
+        if not optional or (wanted and not (query.policy.degrade or isinstance(error, CannotRead))):
             raise
-        warnings.append(
-            f"could not ask the pool: {error.args[0] if error.args else 'it took too long'}"
-        )
-        known = heads | {id_: _unchecked(heads[id_]) for id_ in for_pool}
-        decision = await pool.ask(replace(query, known=known), plans)
+        cause = error.args[0] if error.args else "it took too long"
+        warnings += [f"could not ask the pool: {cause}"] if wanted else []
+        decision = await pool.ask(replace(query, known=(known := fallback)), measured)
 
-    answers = dict(decision.answers)
-    for id_ in (id_ for id_ in plans if id_ in answers and id_ not in known and query.calibrated):
-        question, has_passages = query.questions[id_], bool(answers[id_].passages)
-        now = pool.setup(query) | {"method": query.policy.for_question(question).method}
-        if changed := changes_for(question, now, plans[id_].pool_setup, has_passages):
-            warnings.append(
-                f"the pool's answers to {id_!r} are neither calibrated nor accepted, "
-                f"as these have changed since the task learned: {', '.join(changed)}"
-            )
-        elif id_ in guesses and not decision.lost_escalation:
-            answers[id_] = _pool_answer(answers[id_], guesses[id_], plans[id_])
+    answers, outcomes = dict(decision.answers), {}
     promised = version.definition.max_error is not None and query.calibrated
-    for id_ in matches.keys() & answers.keys():
-        accept = answers[id_].certainty.accept  # a profile's, if the task has not learned this one
-        if promised or id_ in plans:
-            accept = bool(accept and id_ in plans) if promised else None
-        answers[id_] = as_sent(_with(answers[id_], accept=accept), matches[id_])
-    return replace(decision, answers=answers, warnings=(*warnings, *decision.warnings))
+    for id_ in (id_ for id_ in matches if id_ in answers):
+        answer, from_pool = answers[id_], id_ not in known
+        whole = (
+            is_whole(answer.certainty.reason, answer.certainty.source)
+            and not decision.lost_escalation
+        )
+        if from_pool and teaches:
+            answer = _with(answer, accept=whole and is_trusted(answer.certainty))
+        elif from_pool and id_ in plans and query.calibrated:
+            if changed := _changes(pool, query, id_, answer, plans[id_]):
+                warnings.append(changed)
+            elif id_ in guesses and whole:
+                answer = _pool_answer(answer, guesses[id_], plans[id_], task.may_accept(ids[id_]))
+        if promised or id_ in measured:  # or else a profile's `accept` stands
+            accept = bool(answer.certainty.accept and id_ in measured)
+            answer = _with(answer, accept=accept if promised else None)
+        outcomes[matches[id_].id] = Outcome(answer, heads.get(id_), teaches and from_pool and whole)
+        answers[id_] = as_sent(answer, matches[id_])
+    return replace(decision, answers=answers, warnings=(*warnings, *decision.warnings)), outcomes
+
+
+def _is_sure(head: Answer, plan: Learned) -> bool:
+    return is_trusted(head.certainty) if plan.threshold is None else bool(head.certainty.accept)
+
+
+def _changes(pool: TaskPool, query: Query, id_: str, answer: Answer, plan: Learned) -> str | None:
+    """A warning, if the pool was not asked as it was when it was measured."""
+    question = query.questions[id_]
+    now = pool.setup(query) | {"method": query.policy.for_question(question).method}
+    if changed := changes_for(question, now, plan.pool_setup, bool(answer.passages)):
+        return (
+            f"the pool's answers to {id_!r} are neither calibrated nor accepted, "
+            f"as these have changed since the task learned: {', '.join(changed)}"
+        )
+    return None
 
 
 def _as_measured(query: Query, plans: Mapping[str, Learned]) -> Query:
@@ -126,10 +157,10 @@ async def _guess(
     return await asyncio.to_thread(guess)
 
 
-def _learned_answer(guess: Guess, plan: Learned) -> Answer:
+def _learned_answer(guess: Guess, plan: Learned, may_accept: bool) -> Answer:
     probabilities, selected = guess.probabilities, guess.selected
     sure = guess.sureness >= (SURE if plan.threshold is None else plan.threshold)
-    accept = plan.threshold is not None and guess.covered
+    accept = may_accept and guess.covered
     doubt = (
         entropy(probabilities)
         if selected is None
@@ -142,16 +173,14 @@ def _learned_answer(guess: Guess, plan: Learned) -> Answer:
     return answer if sure else _doubted(answer, "unsure")
 
 
-def _pool_answer(answer: Answer, guess: Guess, plan: Learned) -> Answer:
-    if not is_whole(answer.certainty.reason, answer.certainty.source):
-        return answer
+def _pool_answer(answer: Answer, guess: Guess, plan: Learned, may_accept: bool) -> Answer:
     if answer.selected is None:
         scaled = tempered(answer.probabilities, plan.temperature, plan.doubt_slope)
         answer = replace(answer, probabilities=scaled)
     if not guess.familiar:
         return _doubted(answer, "unfamiliar")
     sure = plan.threshold is not None and answer.sureness >= plan.threshold
-    return _with(answer, accept=sure and guess.covered)
+    return _with(answer, accept=may_accept and sure and guess.covered)
 
 
 def _unchecked(answer: Answer) -> Answer:

@@ -7,7 +7,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from jev_runtime.core.errors import RequestError, Unavailable
-from jev_runtime.store.store import Store, StoredVersion, TaskName
+from jev_runtime.store.queries import TaskName
+from jev_runtime.store.store import Store, StoredVersion
+from jev_runtime.tasks.drift import Alarms
 from jev_runtime.tasks.version import Version
 
 POLL_S = 0.5
@@ -20,6 +22,20 @@ class Loaded(NamedTuple):
     number: int
     version: Version
     size: int
+    alarms: Alarms
+
+    def may_accept(self, id_: str) -> bool:
+        """Whether the question has a guarantee that audits have not refuted."""
+        plan = self.version.manifest.learned.get(id_)
+        return bool(
+            plan and plan.threshold is not None and not self.alarms.stops(id_, plan.certified_from)
+        )
+
+    def answers_alone(self, id_: str) -> bool:
+        """Whether its head ever answers in a teacher's place."""
+        if self.version.definition.max_error is None:
+            return id_ in self.version.heads and self.version.manifest.learned[id_].pool_below <= 1
+        return self.may_accept(id_)
 
 
 class VersionCache:
@@ -50,9 +66,13 @@ class VersionCache:
             for key, loaded in held.items():
                 if loaded.task not in serving:
                     self._held.pop(key, None)
-                elif key[1] is None and serving[loaded.task] != loaded.number:
+                elif key[1] is None and serving[loaded.task].version != loaded.number:
                     with suppress(RequestError):  # deleted since, as the next refresh will see
                         await self._load(key)
+                elif self._held.get(key) is loaded:
+                    self._held[key] = loaded._replace(
+                        alarms=Alarms.parse(serving[loaded.task].alarms)
+                    )
 
     def close(self) -> None:
         self._held.clear()
@@ -76,7 +96,9 @@ class VersionCache:
             )
         finally:
             del self._loading[key]
-        self._held[key] = loaded = Loaded(row.task, row.number, version, version.size)
+        self._held[key] = loaded = Loaded(
+            row.task, row.number, version, version.size, Alarms.parse(row.alarms)
+        )
         self._held.move_to_end(key)
         while (
             len(self._held) > 1 and sum(held.size for held in self._held.values()) > self._max_bytes

@@ -2,15 +2,16 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from jev_runtime.core.errors import FieldError, InvalidRequest, check_limit, clip
+from jev_runtime.core.errors import FieldError, InvalidRequest, Location, check_limit, clip
+from jev_runtime.core.profiles import digest_of
 from jev_runtime.core.questions import MAX_TASK_OPTIONS, Content, Kind, Question, option_names
-from jev_runtime.core.validation import Section, one_error
+from jev_runtime.core.validation import Name, Section, Share, one_error
 from jev_runtime.protocols.fields import Text, unknown_field_warnings
 from jev_runtime.protocols.jev import AnyQuestion
 from jev_runtime.settings.sections import LimitSettings
@@ -30,6 +31,14 @@ class Definition(Section):
     max_error: Annotated[float, Field(gt=0, lt=1)] | None = Field(
         None, description="The error rate to guarantee among accepted answers."
     )
+    record: bool = Field(False, description="Keeps decisions, with their states, for review.")
+    teacher: Name | None = Field(None, description="The pool whose answers become examples.")
+    audit: Share = Field(0.05, description="The share of decisions that are drawn to be checked.")
+
+    @property
+    def follows(self) -> bool:
+        """Whether it learns from its traffic."""
+        return self.record or bool(self.teacher)
 
     @cached_property
     def asked(self) -> dict[str, Question]:
@@ -70,26 +79,48 @@ def examples_of(
 ) -> list[Example]:
     """Raises `InvalidRequest` with the position of each that is wrong."""
     names = {id_: option_names(question) for id_, question in definition.asked.items()}
-    examples, errors = [], []
+    examples, errors = [], list[FieldError]()
     for index, example in enumerate(given):
-        where, labels = ("examples", index), Labels()
-        size, limit = len(Content.of(example.state).text), limits.text_characters
-        check_limit((*where, "state"), "it has {} characters", size, limit, "characters")
-        if not Content.of(example.state).plain.strip():
-            errors.append(FieldError((*where, "state"), "it is empty"))
-        for id_, label in example.labels.items():
-            try:
-                if id_ not in names:
-                    raise ValueError(
-                        f"the task's questions are {clip(', '.join(map(repr, names)))}"
-                    )
-                labels[id_] = _stored(label, definition.asked[id_].kind, names[id_])
-            except ValueError as error:
-                errors.append(FieldError((*where, "labels", id_), str(error)))
+        where = "examples", index
+        errors += state_errors(example.state, (*where, "state"), limits)
+        labels = _labels(example.labels, definition, names, where, errors)
         examples.append(example_of(example.state, labels))
     if errors:
         raise InvalidRequest(errors)
     return examples
+
+
+def labels_of(given: Mapping[str, Label], definition: Definition) -> Labels:
+    names = {id_: option_names(question) for id_, question in definition.asked.items()}
+    labels = _labels(given, definition, names, (), errors := list[FieldError]())
+    if errors:
+        raise InvalidRequest(errors)
+    return labels
+
+
+def state_errors(state: Any, where: Location, limits: LimitSettings) -> list[FieldError]:
+    content = Content.of(state)
+    size, limit = len(content.text), limits.text_characters
+    check_limit(where, "it has {} characters", size, limit, "characters")
+    return [] if content.plain.strip() else [FieldError(where, "it is empty")]
+
+
+def _labels(
+    given: Mapping[str, Label],
+    definition: Definition,
+    names: Mapping[str, list[str]],
+    where: Location,
+    errors: list[FieldError],
+) -> Labels:
+    labels = Labels()
+    for id_, label in given.items():
+        try:
+            if id_ not in names:
+                raise ValueError(f"the task's questions are {clip(', '.join(map(repr, names)))}")
+            labels[id_] = _stored(label, definition.asked[id_].kind, names[id_])
+        except ValueError as error:
+            errors.append(FieldError((*where, "labels", id_), str(error)))
+    return labels
 
 
 def example_of(state: Any, labels: Labels) -> Example:
@@ -120,3 +151,8 @@ def _option(label: str | bool | int, kind: Kind, names: list[str]) -> str:
     if text not in names:
         raise ValueError(f"{clip(text)!r} is not one of {clip(', '.join(map(repr, names)))}")
     return text
+
+
+def computed_keys(state: Content) -> tuple[str, str]:
+    """Under which its vector, and a pool's answers about it, are stored."""
+    return digest_of(state.plain), digest_of([state.text, state.is_json])

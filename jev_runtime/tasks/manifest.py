@@ -65,6 +65,7 @@ class Learned(_Part):
     doubt_slope: Annotated[float, Field(ge=-10, le=10)]
     threshold: Share | None  # the least probability to accept; None accepts nothing
     quality: Quality
+    certified_from: float = 0  # the time from which rows could test its guarantee
     languages: list[str] | None = None  # of its examples. Format 1 did not record them
 
 
@@ -74,3 +75,7 @@ class Manifest(_Part):
     definition: Definition
     encoder: str | None = None
     learned: dict[str, Learned] = {}
+
+    @property
+    def certified_from(self) -> dict[str, float]:
+        return {id_: learned.certified_from for id_, learned in self.learned.items()}

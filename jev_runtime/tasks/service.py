@@ -12,15 +12,26 @@ from typing_extensions import TypedDict
 
 from jev_runtime.core.errors import InvalidRequest, RequestError, clip
 from jev_runtime.protocols.fields import TASK_PREFIX
-from jev_runtime.settings.sections import LimitSettings
-from jev_runtime.store.store import Added, Store, StoredVersion, TaskName, TaskRow, is_learning
-from jev_runtime.tasks.cache import VersionCache
+from jev_runtime.settings.application import Settings
+from jev_runtime.store.decisions import Decisions
+from jev_runtime.store.queries import TaskName, TaskRow
+from jev_runtime.store.store import Added, Store, StoredVersion, is_learning
+from jev_runtime.tasks.cache import Loaded, VersionCache
 from jev_runtime.tasks.definition import Definition, Upload, examples_of
+from jev_runtime.tasks.drift import Alarms, figures
 from jev_runtime.tasks.manifest import Manifest, Quality
+from jev_runtime.tasks.recording import Recorder
+from jev_runtime.tasks.review import Review
 from jev_runtime.tasks.version import Version, from_file, to_file
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _MODEL = re.compile(rf"{TASK_PREFIX}({_NAME.pattern})(?:@([0-9]{{1,9}}))?")
+
+
+class DriftReply(TypedDict):
+    alarm: bool
+    reasons: list[str]
+    questions: dict[str, dict[str, Any]]
 
 
 class TaskReply(TypedDict):
@@ -33,23 +44,31 @@ class TaskReply(TypedDict):
     questions: dict[str, Any]
     instructions: Any
     max_error: float | None
+    record: bool
+    teacher: str | None
+    audit: float
     encoder: str | None
     quality: dict[str, Quality]
+    drift: DriftReply
 
 
 class Tasks:
-    def __init__(self, url: str, limits: LimitSettings) -> None:
-        self.store, self._limits = Store(url, limits), limits
+    def __init__(self, url: str, settings: Settings) -> None:
+        self._settings, self._limits = settings, (limits := settings.limits)
+        self.store = Store(url, limits)
+        self.decisions = Decisions(self.store.database, limits)
         self.cache = VersionCache(self.store, limits.task_memory_bytes)
+        self.recorder = Recorder(self.decisions, limits.record_queue_bytes)
+        self.review = Review(self.store, self.decisions, self.recorder, limits)
 
-    async def resolve(self, model: str, tenant: bytes) -> tuple[str, Version]:
+    async def resolve(self, model: str, tenant: bytes) -> tuple[str, Loaded]:
         """The version that a request's `model` names, and the name that pins it."""
         if not (found := _MODEL.fullmatch(model)):
             message = f"there is no model {clip(model)!r}; write task:NAME or task:NAME@VERSION"
             raise RequestError(404, "not_found_error", message)
         number = int(found[2]) if found[2] else None
         loaded = await self.cache.get((TaskName(tenant.hex(), found[1]), number))
-        return f"{TASK_PREFIX}{found[1]}@{loaded.number}", loaded.version
+        return f"{TASK_PREFIX}{found[1]}@{loaded.number}", loaded
 
     async def get(self, name: TaskName) -> TaskReply:
         """The version that it reports is serving here by the time that it returns."""
@@ -60,8 +79,9 @@ class Tasks:
     async def list(self, tenant: bytes) -> list[TaskReply]:
         return await asyncio.to_thread(_replies, await self.store.tasks_of(tenant.hex()))
 
-    async def define(self, name: TaskName, definition: Definition) -> TaskReply:
-        definition.check(self._limits)
+    async def define(self, name: TaskName, definition: Definition, reads: str) -> TaskReply:
+        """`reads` are the read settings that it will learn by itself with."""
+        self._check(definition)
         version = Version(Manifest(definition=definition))
         with suppress(RequestError):  # there is no such task yet
             row = await self.store.version(name)
@@ -71,7 +91,9 @@ class Tasks:
             if version.definition.model_dump_json() == definition.model_dump_json():
                 return await self.get(name)
         stored = await asyncio.to_thread(version.redefined(definition).stored)
-        await self.store.add_version(name, stored, "defined")
+        await self.store.add_version(
+            name, stored, "defined", follows=definition.follows, reads=reads
+        )
         return await self.get(name)
 
     async def add_examples(self, name: TaskName, upload: Upload) -> Added:
@@ -86,6 +108,7 @@ class Tasks:
                 "serving": row.number == row.version,
                 "created": datetime.fromtimestamp(row.created, UTC).isoformat(timespec="seconds"),
                 "origin": row.origin,
+                "note": row.note,
                 "questions": _questions(manifest := Manifest.model_validate_json(row.manifest)),
                 "quality": _quality(manifest),
             }
@@ -99,16 +122,38 @@ class Tasks:
     async def export(self, name: TaskName, number: int | None) -> bytes:
         row = await self.store.version(name, number)
         examples = await self.store.examples_of(row.task)
-        return await asyncio.to_thread(to_file, StoredVersion(row.manifest, row.tensors), examples)
+        stored, labels = (
+            StoredVersion(row.manifest, row.tensors),
+            await self.decisions.feedback_of(row.task),
+        )
+        return await asyncio.to_thread(to_file, stored, examples, labels)
 
-    async def import_(self, name: TaskName, data: bytes) -> TaskReply:
-        stored, examples = await asyncio.to_thread(from_file, data, self._limits)
-        await self.store.add_version(name, stored, "imported", examples)
+    async def import_(self, name: TaskName, data: bytes, reads: str) -> TaskReply:
+        version, examples, labels = await asyncio.to_thread(from_file, data, self._limits)
+        self._check(version.definition)
+        stored, follows = await asyncio.to_thread(version.stored), version.definition.follows
+        await self.store.add_version(
+            name, stored, "imported", examples, labels, follows=follows, reads=reads
+        )
+        return await self.get(name)
+
+    async def roll_back(self, name: TaskName, number: int | None) -> TaskReply:
+        await self.store.roll_back(name, number, _follows)
         return await self.get(name)
 
     def close(self) -> None:
         self.cache.close()
         self.store.database.close()
+
+    def _check(self, definition: Definition) -> None:
+        definition.check(self._limits)
+        if definition.teacher not in (None, *(pools := self._settings.all_pools)):
+            message = f"there is no such pool; this service has {', '.join(map(repr, pools))}"
+            raise InvalidRequest.at(("teacher",), message)
+
+
+def _follows(manifest: str) -> bool:
+    return Manifest.model_validate_json(manifest).definition.follows
 
 
 def task_name(tenant: bytes, name: str) -> TaskName:
@@ -129,18 +174,24 @@ def _reply(task: TaskRow) -> TaskReply:
     definition = manifest.definition
     # A claim that has run out belongs to a learner that died.
     error = None if learning else "the learner stopped; learn again" if task.claim else task.error
+    raised = Alarms.parse(task.alarms).raised(task.version, manifest.certified_from)
+    reasons = [alarm.message for alarm in raised]
     return {
         "name": task.name,
         "version": task.version,
         "state": "learning" if learning else "failed" if error else "ready",
         "progress": json.loads(task.progress) if learning and task.progress else None,
         "error": error,
-        "examples": task.examples,
+        "examples": task.all_examples,
         "questions": _questions(manifest),
         "instructions": definition.instructions,
         "max_error": definition.max_error,
+        "record": definition.record,
+        "teacher": definition.teacher,
+        "audit": definition.audit,
         "encoder": manifest.encoder,
         "quality": _quality(manifest),
+        "drift": {"alarm": bool(reasons), "reasons": reasons, "questions": figures(task)},
     }
 
 

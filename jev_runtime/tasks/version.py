@@ -3,12 +3,12 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 import safetensors
 import safetensors.numpy
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from jev_runtime.core.errors import InvalidRequest, clip
 from jev_runtime.core.validation import Section, describe
@@ -18,6 +18,7 @@ from jev_runtime.learning.tags import TagHead
 from jev_runtime.protocols.fields import Text
 from jev_runtime.protocols.json_text import parse_json
 from jev_runtime.settings.sections import LimitSettings
+from jev_runtime.store.feedback import Draw, Feedback
 from jev_runtime.store.store import Example, Labels, StoredVersion
 from jev_runtime.tasks.definition import Definition, example_of
 from jev_runtime.tasks.manifest import Manifest
@@ -50,7 +51,9 @@ class Version:
             for id_, kept in self.manifest.learned.items()
             if definition.asked.get(id_) == self.definition.asked[id_]
         }
-        if definition.max_error != self.definition.max_error:
+        # A teacher changes what the guarantee is about.
+        claims = {(one.max_error, one.teacher) for one in (definition, self.definition)}
+        if len(claims) > 1:
             for id_, kept in learned.items():
                 quality = kept.quality.model_copy(
                     update={"guarantee": None, "examples_needed": None}
@@ -108,28 +111,52 @@ class _FileExample(Section):
     labels: Labels
 
 
+class _FileFeedback(Section):
+    decision: Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
+    question: str
+    source: Literal["person", "model"]
+    created: float
+    key: str
+    state: Text
+    label: str | list[str]
+    trusted: bool
+    draw: Literal[0, 1, 2]
+
+    def stored(self) -> Feedback:
+        key, state, *_ = example_of(self.state, {})
+        return Feedback(**dict(self))._replace(key=key, state=state, draw=Draw(self.draw))
+
+
 class _FileExamples(Section):
     examples: list[_FileExample]
+    feedback: list[_FileFeedback]
 
 
-def to_file(stored: StoredVersion, examples: Sequence[Example]) -> bytes:
-    """One safetensors file: the version's tensors, and two more that hold JSON."""
+def to_file(
+    stored: StoredVersion, examples: Sequence[Example], labels: Sequence[Feedback]
+) -> bytes:
+    """One safetensors file: the version's tensors, and a few more that hold JSON."""
     rows = [{"state": json.loads(example.state), "labels": example.labels} for example in examples]
     texts = {"manifest": stored.manifest, "examples": json.dumps(rows, ensure_ascii=False)}
+    if labels:
+        found = [row._asdict() | {"state": json.loads(row.state)} for row in labels]
+        texts["feedback"] = json.dumps(found, ensure_ascii=False)
     tensors = {name: np.frombuffer(text.encode(), np.uint8) for name, text in texts.items()}
     return safetensors.numpy.save(safetensors.numpy.load(stored.tensors) | tensors)
 
 
-def from_file(data: bytes, limits: LimitSettings) -> tuple[StoredVersion, list[Example]]:
+def from_file(data: bytes, limits: LimitSettings) -> tuple[Version, list[Example], list[Feedback]]:
     try:
         tensors = safetensors.numpy.load(data)
         manifest, examples = (tensors.pop(name).tobytes() for name in ("manifest", "examples"))
+        given = tensors.pop("feedback").tobytes() if "feedback" in tensors else b"[]"
         parse_json(manifest, limits.nesting + 2)
         version = Version.load(StoredVersion(manifest.decode(), safetensors.numpy.save(tensors)))
-        rows = _FileExamples(examples=parse_json(examples, limits.nesting + 2)).examples
+        rows, labels = (parse_json(text, limits.nesting + 2) for text in (examples, given))
+        found = _FileExamples(examples=rows, feedback=labels)
     except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         cause = describe(error) if isinstance(error, ValidationError) else str(error)
         message = f"it is not a task file that this release reads: {clip(cause)}"
         raise InvalidRequest.at((), message) from None
-    version.definition.check(limits)
-    return version.stored(), [example_of(row.state, row.labels) for row in rows]
+    uploads = [example_of(row.state, row.labels) for row in found.examples]
+    return version, uploads, [row.stored() for row in found.feedback]

@@ -114,3 +114,22 @@ tests:
         exp_alerts:
           - exp_labels: {severity: ticket}
             exp_annotations: {summary: "No coordinator is running, so uncertain answers are not read again."}
+  - interval: 1m
+    input_series:
+      - series: 'ray_jev_tasks_drifting{kind="error"}'
+        values: 0x20 1x40
+      - series: 'ray_jev_records_total{outcome="dropped"}'
+        values: 0x20 0+5x40
+    alert_rule_test:
+      - {alertname: JevTaskDrift, eval_time: 20m, exp_alerts: []}
+      - alertname: JevTaskDrift
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {severity: ticket, kind: error}
+            exp_annotations: {summary: "A task has drifted (error); `jev-serve tasks` names it."}
+      - {alertname: JevRecordsDropped, eval_time: 20m, exp_alerts: []}
+      - alertname: JevRecordsDropped
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: ticket}
+            exp_annotations: {summary: "Decisions are being dropped before they reach the store."}

@@ -2,19 +2,25 @@ import asyncio
 import json
 import subprocess
 import sys
+import time
 from asyncio import run
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import alembic.command
 import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from jev_runtime.core.errors import BadSettings, InvalidRequest, RequestError, Unavailable
-from jev_runtime.settings.sections import LimitSettings
+from jev_runtime.settings.sections import LimitSettings, RelearnSettings
 from jev_runtime.store import store as store_module
-from jev_runtime.store.database import Database
-from jev_runtime.store.store import Example, Store, StoredVersion, TaskName, is_learning
+from jev_runtime.store.database import Database, _alembic
+from jev_runtime.store.decisions import Decisions, Recorded
+from jev_runtime.store.feedback import Draw, Feedback
+from jev_runtime.store.queries import TaskName
+from jev_runtime.store.store import Example, Store, StoredVersion, is_learning
 from jev_runtime.store.tables import metadata
 
 NAME, STORED = TaskName("", "t"), StoredVersion("{}", b"\0\xff")
@@ -47,6 +53,10 @@ def with_task(store):
 
 def example(number, **labels):
     return Example(f"{number:04}", json.dumps(f"é\0 {number}", ensure_ascii=False), labels)
+
+
+def undated(examples):
+    return [found._replace(created=0) for found in examples]
 
 
 def connect(url):
@@ -95,7 +105,7 @@ def test_a_state_is_stored_once_with_its_latest_labels(open_):
     ) == (2, 0, 2)
     assert run(store.add_examples(NAME, [example(1, a="x"), example(2, a="z")])) == (0, 1, 2)
     stored = run(open_().examples_of(run(store.task(NAME)).id))
-    assert stored == [example(1, a="x", b="y"), example(2, a="z")]
+    assert undated(stored) == [example(1, a="x", b="y"), example(2, a="z")]
 
 
 def test_uploads_that_overlap_in_time_and_content_lose_and_repeat_nothing(open_):
@@ -122,7 +132,7 @@ def test_a_call_over_a_limit_stores_nothing(open_, limit):
     run(store.add_examples(NAME, [example(1, a="x")]))
     with pytest.raises(InvalidRequest, match="the limit is"):
         run(store.add_examples(NAME, [example(1, a="y"), example(2, a="y"), example(3, a="y")]))
-    assert run(store.examples_of(run(store.task(NAME)).id)) == [example(1, a="x")]
+    assert undated(run(store.examples_of(run(store.task(NAME)).id))) == [example(1, a="x")]
 
 
 def test_tasks_are_limited_for_each_key_and_old_versions_are_dropped(open_):
@@ -155,9 +165,7 @@ def test_deleting_leaves_nothing_behind(open_, url):
     run(store.delete(NAME))
     run(store.keep_computed(id_, "m", {"late": b"v"}))
     with connect(url) as connection:
-        assert [connection.execute(table.select()).all() for table in metadata.sorted_tables] == [
-            []
-        ] * 4
+        assert not any(connection.execute(t.select()).all() for t in metadata.sorted_tables)
 
 
 def test_one_learner_gets_a_task_and_only_while_it_holds_it_can_it_publish(open_, monkeypatch):
@@ -177,9 +185,9 @@ def test_one_learner_gets_a_task_and_only_while_it_holds_it_can_it_publish(open_
     run(store.request_learning(NAME, "{}"))
     alive = run(store.claim(id_))
     assert (run(store.renew(dead, "{}")), run(store.renew(alive, "{}"))) == (False, True)
-    run(store.publish(dead, STORED, []))
+    run(store.publish(dead, STORED))
     assert run(store.task(NAME)).version == 0
-    run(store.publish(alive, STORED, []))
+    run(store.publish(alive, STORED))
     assert run(store.task(NAME)).version == 1
 
 
@@ -187,3 +195,59 @@ def test_one_learner_gets_a_task_and_only_while_it_holds_it_can_it_publish(open_
 def test_other_urls_are_refused(url):
     with pytest.raises(BadSettings, match="write sqlite:///FILE"):
         Database(url)
+
+
+def test_a_store_of_schema_1_opens_whole(open_, url):
+    store = open_()
+    if url.startswith("sqlite"):
+        Path(sa.make_url(url).database).parent.mkdir()
+    with connect(url) as connection:
+        alembic.command.upgrade(_alembic(connection), "1")
+        for statement in (
+            "tasks (id, tenant, name, version, examples, bytes, wanted) "
+            "VALUES ('i', '', 't', 3, 1, 3, false)",
+            "versions VALUES ('i', 3, 1.5, 'learned', '{}', 'ab')",
+            """examples VALUES ('i', 'k', '"s"', '{"q": "x"}')""",
+        ):
+            connection.exec_driver_sql(f"INSERT INTO {statement}")
+    assert (run(store.task(NAME)).all_examples, run(store.version(NAME)).tensors) == (1, b"ab")
+    assert run(store.examples_of("i")) == [Example("k", '"s"', {"q": "x"})]
+    assert run(store.add_examples(NAME, [example(1, q="y")])).examples == 2
+
+
+def test_decisions_are_reviewed_corrected_and_erased(open_):
+    store = with_task(open_())
+    run(store.add_version(NAME, STORED, "defined", follows=True))
+    decisions, task = (
+        Decisions(store.database, LimitSettings(task_decisions=4)),
+        run(store.task(NAME)).id,
+    )
+    made = [
+        Recorded(
+            f"{n:032}", time.time(), 1, f"k{n}", f'"é {n}"', "{}", "due" if n < 2 else None, n, "r"
+        )
+        for n in range(5)
+    ]
+    taught = Feedback(made[4].id, "q\0", "model", 1, "k4", made[4].state, "x", True, Draw.RANDOM)
+    run(decisions.record(task, made, [taught], lambda row: {"drift": "{}"}))
+    audited = []
+
+    def audit(row, labelled):
+        audited.extend(labels for _, labels in labelled)
+        return {"alarms": '{"message": ""}'}
+
+    run(decisions.correct(NAME, made[1].id, {"q": "unasked"}, audit))
+    run(decisions.rank(task, {made[3].id: (0.5, "s")}))
+    with ThreadPoolExecutor() as threads:
+        taken = list(threads.map(lambda _: run(decisions.hand_out(NAME, 1, 2, audit)), range(2)))
+    assert sorted([row.key for row, _ in items] for items in taken) == [["k0", "k3"], ["k2", "k4"]]
+    run(decisions.correct(NAME, made[0].id, {"q": "asked"}, audit))
+    assert (audited, len(run(store.with_alarms()))) == ([{"q": "unasked"}, {"q": "asked"}], 1)
+    assert run(store.due_to_learn(RelearnSettings(after_labels=3))) == [task]
+    assert run(decisions.owner("", made[0].id)).name == "t"
+    run(decisions.expire())
+    assert len(run(decisions.page(task, 0, time.time(), "g", 9))) == 4
+    assert run(decisions.erase(NAME, made[0].id, lambda state: [state]))
+    assert [row.label for row in run(decisions.feedback_of(task))] == ["x", "unasked"]
+    assert run(store.task(NAME)).all_examples == 2
+    assert run(decisions.upload(NAME, [made[2]._replace(id="other")])) == 0

@@ -24,7 +24,7 @@ def dashboard_queries():
 
 
 def is_about_tasks(query):
-    return bool(re.search(r"task|learning|store", query))
+    return bool(re.search(r"task|learning|store|records", query))
 
 
 def filled(query):

@@ -65,6 +65,10 @@ class Service:
         self.serve()
 
     def serve(self):
+        if hasattr(self, "worker"):
+            self.worker._settings = self.worker._settings.model_copy(
+                update={"relearn": self.settings.relearn}
+            )
         self.deciders.append(Decider(self.settings, self.models))
         self.app = build_api(self.deciders[-1], self.models, Metrics(Mock()))
 
@@ -107,9 +111,8 @@ def service(tmp_path, monkeypatch):
         uvicorn.Config(service, log_level="error", lifespan="off", interface="asgi3")
     )
     store = Store(service.settings.store, service.settings.limits)
-    learning = background.start(
-        worker.Worker(service.settings, service.models, store, Mock()).run()
-    )
+    service.worker = worker.Worker(service.settings, service.models, store, Mock())
+    learning = background.start(service.worker.run())
     serving = background.start(server.serve([service.socket]))
     wait_until(lambda: server.started, 30)
     yield service

@@ -1,6 +1,7 @@
 """Jev's route."""
 
 from jev_runtime.api import examples
+from jev_runtime.api.access import needs
 from jev_runtime.api.routing import Call, deciding, new_router
 from jev_runtime.protocols import jev
 
@@ -8,6 +9,7 @@ router = new_router(jev.ErrorResponse)
 
 
 @router.post("/v1/systemone", **deciding(examples.SYSTEM_ONE))
+@needs("decide")
 async def system_one(body: jev.SystemOneRequest, call: Call) -> jev.SystemOneResponse:
     """Answers typed questions about a state, in Jev's format."""
     target = await call.target(body.model)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from jev_runtime.api import examples
+from jev_runtime.api.access import needs
 from jev_runtime.api.routing import Call, deciding, new_router
 from jev_runtime.protocols import chat_raw, chat_schema, decisions
 from jev_runtime.protocols.chat import ChatRequest
@@ -12,6 +13,7 @@ router = new_router(OpenAIError)
 
 
 @router.post("/v1/decisions", **deciding(examples.DECISIONS))
+@needs("decide")
 async def openai_decisions(body: decisions.DecisionsRequest, call: Call) -> dict[str, Any]:
     """Answers typed questions, in the format of OpenAI's Decisions API."""
     target = await call.target(body.model)
@@ -21,6 +23,7 @@ async def openai_decisions(body: decisions.DecisionsRequest, call: Call) -> dict
 
 
 @router.post("/v1/chat/completions", **deciding(examples.CHAT))
+@needs("decide")
 async def chat_completions(body: ChatRequest, call: Call) -> dict[str, Any]:
     """Answers a schema in the system message or, with `vllm_xargs`, reads a raw canvas."""
     target, limits = await call.target(body.model), call.decider.settings.limits

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from fastapi.responses import PlainTextResponse
 
+from jev_runtime.api.access import needs
 from jev_runtime.api.routing import Call, new_router
 from jev_runtime.protocols import jev
 
@@ -22,6 +23,7 @@ class Probes(Protocol):
 
 
 @router.get("/v1/models")
+@needs("decide")
 async def models(call: Call) -> dict[str, Any]:
     """Lists the pools, under `models` for Jev's clients and under `data` for OpenAI's."""
     pools = call.decider.settings.all_pools

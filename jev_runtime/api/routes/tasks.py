@@ -1,10 +1,12 @@
 """Defining tasks, teaching them and moving them."""
 
-from typing import Annotated, Any
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar, cast
 
 from pydantic import Field
 from starlette.responses import Response
 
+from jev_runtime.api.access import needs
 from jev_runtime.api.body import receive
 from jev_runtime.api.routing import Call, new_router
 from jev_runtime.core.questions import Overflow
@@ -15,6 +17,7 @@ from jev_runtime.tasks.service import TaskReply, task_name
 
 router = new_router(jev.ErrorResponse)
 
+Described = TypeVar("Described", bound=Mapping[str, Any])
 Number = Annotated[int, Field(ge=0, lt=10**9)]
 FILE_TYPE = "application/octet-stream"
 
@@ -28,20 +31,22 @@ class Rollback(Section):
 
 
 @router.get("/v1/tasks")
+@needs("decide")
 async def list_tasks(call: Call) -> dict[str, list[TaskReply]]:
-    """The tasks of this key."""
-    return {"tasks": await call.tasks().list(call.tenant)}
+    """The tasks of this key's team."""
+    return {"tasks": [_as_allowed(task, call) for task in await call.tasks().list(call.tenant)]}
 
 
 @router.put("/v1/tasks/{name}")
 async def define_task(name: str, body: Definition, call: Call) -> TaskReply:
     """Makes a task, or changes it. Examples are kept, as is what unchanged questions learned."""
-    return await call.tasks().define(task_name(call.tenant, name), body)
+    return await call.tasks().define(task_name(call.tenant, name), body, _reads(call))
 
 
 @router.get("/v1/tasks/{name}")
+@needs("decide")
 async def get_task(name: str, call: Call) -> TaskReply:
-    return await call.tasks().get(task_name(call.tenant, name))
+    return _as_allowed(await call.tasks().get(task_name(call.tenant, name)), call)
 
 
 @router.delete("/v1/tasks/{name}")
@@ -68,16 +73,18 @@ async def learn_task(name: str, call: Call, body: Learning | None = None) -> Tas
 
 
 @router.get("/v1/tasks/{name}/versions")
+@needs("decide")
 async def list_versions(name: str, call: Call) -> dict[str, Any]:
-    return {"versions": await call.tasks().history(task_name(call.tenant, name))}
+    history = await call.tasks().history(task_name(call.tenant, name))
+    return {"versions": [_as_allowed(version, call) for version in history]}
 
 
 @router.post("/v1/tasks/{name}/rollback")
 async def roll_back(name: str, call: Call, body: Rollback | None = None) -> TaskReply:
     """Serves another of the task's versions."""
-    tasks, task = call.tasks(), task_name(call.tenant, name)
-    await tasks.store.roll_back(task, body.version if body else None)
-    return await tasks.get(task)
+    return await call.tasks().roll_back(
+        task_name(call.tenant, name), body.version if body else None
+    )
 
 
 @router.get("/v1/tasks/{name}/export", response_class=Response)
@@ -91,6 +98,18 @@ async def export_task(name: str, call: Call, version: Number | None = None) -> R
 async def import_task(name: str, call: Call) -> TaskReply:
     """Serves an exported file as this task's next version, and adds its examples."""
     tasks, task, limits = call.tasks(), task_name(call.tenant, name), call.decider.settings.limits
-    return await tasks.import_(
-        task, await receive(call, limits.task_file_bytes, limits.deadline_seconds)
-    )
+    data = await receive(call, limits.task_file_bytes, limits.deadline_seconds)
+    return await tasks.import_(task, data, _reads(call))
+
+
+def _reads(call: Call) -> str:
+    return call.decider.settings.reads.model_dump_json()
+
+
+def _as_allowed(described: Described, call: Call) -> Described:
+    """Suspect labels quote examples, which a key that only decides may not read."""
+    if call.key.may("review"):
+        return described
+    hidden: dict[str, Any] = {"suspect_labels": []}
+    quality = {id_: q.model_copy(update=hidden) for id_, q in described["quality"].items()}
+    return cast(Described, {**described, "quality": quality})

@@ -1,0 +1,142 @@
+"""Writes down what tasks have decided, in the background. A full queue drops, and never blocks."""
+
+import asyncio
+import contextvars
+import json
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from jev_runtime.core.answers import is_trusted, likeliest
+from jev_runtime.core.errors import Unavailable
+from jev_runtime.core.questions import Content
+from jev_runtime.store.decisions import Decisions, Recorded
+from jev_runtime.store.feedback import Draw, Feedback
+from jev_runtime.tasks.cache import Loaded
+from jev_runtime.tasks.definition import Definition, example_of
+from jev_runtime.tasks.drift import Audited, Observation, watched
+from jev_runtime.tasks.outcomes import Outcome, doubt_of, label_of, new_id, summary_of
+
+WRITE_EVERY_S = 0.5
+WATCH_EVERY_S = 3.0  # for a task that has only its evidence of drift to write
+ENTRY_BYTES = 500  # about what an entry takes beside its state
+
+
+@dataclass
+class _Batch:
+    definition: Definition
+    since: float = field(default_factory=time.monotonic)
+    count: int = 0
+    size: int = 0
+    made: list[Recorded] = field(default_factory=list)
+    taught: list[Feedback] = field(default_factory=list)
+    seen: list[Observation] = field(default_factory=list)
+    audits: list[Audited] = field(default_factory=list)
+
+    def watch(self, version: int, task: Any) -> Mapping[str, str]:
+        seen = self.seen if version == task.version else ()
+        return watched(task, self.definition, seen, self.audits)
+
+
+class Recorder:
+    def __init__(self, store: Decisions, max_bytes: int) -> None:
+        self.report: Callable[[str, int], None] = lambda outcome, count: None
+        self._store, self._room = store, max_bytes
+        self._batches: dict[tuple[str, int], _Batch] = {}  # by task and version
+        self._writer: asyncio.Task[None] | None = None
+        self._writing = asyncio.Lock()
+
+    def note(
+        self, task: Loaded, state: Content, outcomes: Mapping[str, Outcome], audit: bool
+    ) -> str | None:
+        """Returns the decision's id, if it will be recorded."""
+        definition = task.version.definition
+        size = ENTRY_BYTES * len(outcomes) + len(state.text) * definition.follows
+        if size > self._room:
+            self.report("dropped", 1)
+            return None
+        self._room -= size
+        if (key := (task.task, task.number)) not in self._batches:
+            self._batches[key] = _Batch(definition)
+        batch, now = self._batches[key], time.time()
+        batch.count, batch.size = batch.count + 1, batch.size + size
+        for id_, (_, head, _) in outcomes.items():
+            if head:
+                certainty, option = head.certainty, likeliest(head.probabilities)
+                sure, unfamiliar = (
+                    certainty.verdict == "confident",
+                    certainty.reason == "unfamiliar",
+                )
+                batch.seen.append(Observation(id_, option, sure, unfamiliar))
+        id_ = new_id(now)
+        if definition.follows:
+            _keep(batch, task, state, outcomes, audit, id_, now)
+        if self._writer is None or self._writer.done():
+            # In a context of its own, since it outlives this request.
+            self._writer = asyncio.create_task(self._write(), context=contextvars.Context())
+        return id_ if definition.record else None
+
+    async def flush(self, everything: bool = True) -> None:
+        """What the store does not take stays in the queue."""
+        async with self._writing:
+            for key, batch in list(self._batches.items()):
+                urgent = (
+                    batch.made or batch.taught or time.monotonic() - batch.since > WATCH_EVERY_S
+                )
+                if not (everything or urgent):
+                    continue
+                del self._batches[key]
+                watch = partial(batch.watch, key[1]) if batch.seen or batch.audits else None
+                try:
+                    await self._store.record(key[0], batch.made, batch.taught, watch)
+                except Unavailable:
+                    return self._put_back(key, batch)
+                self._room += batch.size
+                self.report("stored", batch.count)
+        return None
+
+    def _put_back(self, key: tuple[str, int], batch: _Batch) -> None:
+        if later := self._batches.get(key):
+            for name in ("count", "size", "made", "taught", "seen", "audits"):
+                setattr(batch, name, getattr(batch, name) + getattr(later, name))
+        self._batches[key] = batch
+
+    async def _write(self) -> None:
+        while self._batches:
+            await asyncio.sleep(WRITE_EVERY_S)
+            await self.flush(everything=False)
+
+
+def _keep(
+    batch: _Batch,
+    task: Loaded,
+    state: Content,
+    outcomes: Mapping[str, Outcome],
+    audit: bool,
+    decision: str,
+    now: float,
+) -> None:
+    definition, asked = batch.definition, batch.definition.asked
+    key, text, *_ = example_of(json.loads(state.text) if state.is_json else state.text, {})
+    if definition.record:
+        answers = {id_: summary_of(asked[id_], found.served) for id_, found in outcomes.items()}
+        judged = (found.head or found.served for found in outcomes.values())
+        doubt = doubt_of((answer.probabilities, answer.selected is not None) for answer in judged)
+        drawn = "due" if audit else None
+        batch.made.append(
+            Recorded(decision, now, task.number, key, text, json.dumps(answers), drawn, *doubt)
+        )
+    for id_, (served, head, from_teacher) in outcomes.items():
+        if not from_teacher:
+            continue
+        label, trusted = label_of(asked[id_], served), is_trusted(served.certainty)
+        # While the head answers nothing alone, the teacher sees the traffic as it comes.
+        draw = Draw.AUDIT if audit else Draw.CHOSEN if task.answers_alone(id_) else Draw.RANDOM
+        if trusted or draw != Draw.CHOSEN:
+            batch.taught.append(
+                Feedback(decision, id_, "model", now, key, text, label, trusted, draw)
+            )
+        if audit and head and head.certainty.accept:
+            batch.audits.append(Audited(id_, now, head.chosen != served.chosen))

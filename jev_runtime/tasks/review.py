@@ -1,0 +1,200 @@
+"""What people do with recorded decisions: list, review, correct and erase them."""
+
+import asyncio
+import json
+import random
+import re
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from datetime import UTC, datetime
+from functools import partial
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from jev_runtime.core.errors import InvalidRequest, RequestError
+from jev_runtime.core.questions import Content
+from jev_runtime.core.validation import Section
+from jev_runtime.protocols.fields import Text
+from jev_runtime.settings.sections import LimitSettings
+from jev_runtime.store.decisions import Decisions, Recorded, no_such_decision
+from jev_runtime.store.queries import TaskName, TaskRow
+from jev_runtime.store.store import Labels, Store
+from jev_runtime.tasks.definition import (
+    MAX_EXAMPLES,
+    Definition,
+    Label,
+    computed_keys,
+    example_of,
+    labels_of,
+    state_errors,
+)
+from jev_runtime.tasks.drift import Audited, watched
+from jev_runtime.tasks.manifest import Manifest
+from jev_runtime.tasks.outcomes import ID_PATTERN, new_id, time_of
+from jev_runtime.tasks.recording import Recorder
+
+T = TypeVar("T")
+Kind = Literal["doubtful", "audit"]
+Moment = Annotated[datetime, AfterValidator(lambda at: at if at.tzinfo else at.replace(tzinfo=UTC))]
+
+ON_ITS_WAY_S = 5.0  # how long another ingress may take to write a decision
+AUDIT_SHARE, AUDIT_SHARE_TO_CERTIFY = 0.1, 0.25  # of the items that are handed out
+MOST_SCANS = 20  # for one page, each of as many decisions as the page may hold
+
+_lots = random.Random()
+
+
+class Correction(Section):
+    decision_id: str = Field(description="A reply's `x_decision_id`, or a review item's.")
+    labels: dict[str, Label] = Field(min_length=1, description="The right answers, by question id.")
+
+
+class Unlabelled(Section):
+    states: list[Text] = Field(max_length=MAX_EXAMPLES)
+
+
+class Filters(BaseModel):
+    """The last four hold for some one answer, of `question` if that is given."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    limit: int = Field(100, ge=1, le=1000)
+    before: str | None = Field(None, pattern=ID_PATTERN, description="An earlier page's `next`.")
+    since: Moment | None = None
+    until: Moment | None = None
+    labelled: bool | None = None
+    question: str | None = None
+    answer: str | None = None
+    verdict: Literal["confident", "confirmed", "disputed", "unconfirmed"] | None = None
+    source: Literal["learned", "encoder", "pool"] | None = None
+    accept: bool | None = None
+
+    def passes(self, answers: Mapping[str, Any], labels: Labels) -> bool:
+        def fits(id_: str, found: Mapping[str, Any]) -> bool:
+            given = found["answer"] if isinstance(found["answer"], list) else [found["answer"]]
+            same = (
+                getattr(self, key) in (None, found[key]) for key in ("verdict", "source", "accept")
+            )
+            return self.question in (None, id_) and self.answer in (None, *given) and all(same)
+
+        return self.labelled in (None, bool(labels)) and any(fits(*a) for a in answers.items())
+
+
+class Review:
+    def __init__(
+        self, store: Store, decisions: Decisions, recorder: Recorder, limits: LimitSettings
+    ) -> None:
+        self._store, self._decisions, self._recorder, self._limits = (
+            store,
+            decisions,
+            recorder,
+            limits,
+        )
+
+    async def page(self, name: TaskName, filters: Filters) -> dict[str, Any]:
+        """Only a null `next` marks the end, since a narrow filter can leave a page short."""
+        task, found, before = await self._store.task(name), list[Any](), filters.before or "g"
+        await self._recorder.flush()
+        since = filters.since.timestamp() if filters.since else 0
+        until = filters.until.timestamp() if filters.until else time.time() + 3600
+        for _ in range(MOST_SCANS):
+            rows = await self._decisions.page(task.id, since, until, before, filters.limit)
+            for row, labels in rows:
+                if filters.passes(answers := json.loads(row.answers), labels):
+                    found.append(_item(row) | {"answers": answers, "labels": labels})
+                if len(found) == filters.limit:
+                    return {"decisions": found, "next": row.id}
+            if len(rows) < filters.limit:
+                return {"decisions": found, "next": None}
+            before = rows[-1][0].id
+        return {"decisions": found, "next": before}
+
+    async def upload(self, name: TaskName, states: Sequence[Any]) -> int:
+        definition, now = await self._recording(name), time.time()
+
+        def texts() -> list[Recorded]:
+            found = (state_errors(s, ("states", i), self._limits) for i, s in enumerate(states))
+            if errors := [error for some in found for error in some]:
+                raise InvalidRequest(errors)
+            return [
+                # Until there is a head, any text teaches as much as another.
+                Recorded(new_id(now), now, None, key, text, "{}", audit, _lots.random(), key[:16])
+                for key, text, *_ in (example_of(state, {}) for state in states)
+                for audit in ["due" if _lots.random() < definition.audit else None]
+            ]
+
+        return await self._decisions.upload(name, await asyncio.to_thread(texts))
+
+    async def hand_out(self, name: TaskName, count: int, kind: Kind | None) -> list[dict[str, Any]]:
+        definition = await self._recording(name)
+        await self._recorder.flush()
+        share = AUDIT_SHARE if definition.max_error is None else AUDIT_SHARE_TO_CERTIFY
+        audits = {None: int(count * share + _lots.random()), "audit": count, "doubtful": 0}[kind]
+        take = partial(self._decisions.hand_out, name, audit=partial(_audited, definition))
+        rows = await take(audits, 0 if kind == "audit" else count)
+        if kind is None and (left := count - len(rows)):  # only audits remain
+            rows += await take(left, 0)
+        _lots.shuffle(rows)
+        return [
+            # Seeing the model's answer would sway an audit.
+            _item(row)
+            | {
+                "kind": "audit" if audit else "doubtful",
+                "answers": {} if audit else json.loads(row.answers),
+            }
+            for row, audit in rows
+        ]
+
+    async def correct(self, tenant: bytes, correction: Correction) -> dict[str, Any]:
+        id_ = correction.decision_id
+        task = await self._once_written(id_, partial(self._decisions.owner, tenant.hex(), id_))
+        definition = Manifest.model_validate_json(task.manifest).definition
+        name, labels = TaskName(tenant.hex(), task.name), labels_of(correction.labels, definition)
+        await self._decisions.correct(name, id_, labels, partial(_audited, definition))
+        return {"decision_id": id_, "task": task.name, "labels": labels}
+
+    async def erase(self, name: TaskName, id_: str) -> None:
+        def keys_of(state: str) -> tuple[str, str]:
+            return computed_keys(Content.of(json.loads(state)))
+
+        await self._once_written(id_, partial(self._decisions.erase, name, id_, keys_of))
+
+    async def _once_written(self, id_: str, attempt: Callable[[], Awaitable[T | None]]) -> T:
+        """A decision that was only just made may still be in some ingress's queue."""
+        if not re.fullmatch(ID_PATTERN, id_):
+            raise no_such_decision()
+        while not (found := await attempt()):
+            if abs(time.time() - time_of(id_)) > ON_ITS_WAY_S:
+                raise no_such_decision()
+            await asyncio.sleep(0.1)
+        return found
+
+    async def _recording(self, name: TaskName) -> Definition:
+        task = await self._store.task(name)
+        if not (definition := Manifest.model_validate_json(task.manifest).definition).record:
+            message = "the task keeps no texts to review; define it with `record: true`"
+            raise RequestError(409, "conflict_error", message)
+        return definition
+
+
+def _item(row: TaskRow) -> dict[str, Any]:
+    return {
+        "decision_id": row.id,
+        "created": datetime.fromtimestamp(row.created, UTC).isoformat(timespec="milliseconds"),
+        "version": row.version,
+        "state": json.loads(row.state),
+    }
+
+
+def _audited(
+    definition: Definition, task: TaskRow, labelled: Sequence[tuple[TaskRow, Labels]]
+) -> Mapping[str, str]:
+    """With a teacher the guarantee is about agreeing with it, which people's labels cannot test."""
+    audits = (
+        Audited(id_, row.created, answer["answer"] != labels[id_])
+        for row, labels in labelled
+        for id_, answer in json.loads(row.answers).items()
+        if answer["accept"] and id_ in labels and not definition.teacher
+    )
+    return watched(task, definition, (), audits)
