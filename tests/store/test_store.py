@@ -206,10 +206,10 @@ def test_a_store_of_schema_1_opens_whole(open_, url):
         for statement in (
             "tasks (id, tenant, name, version, examples, bytes, wanted) "
             "VALUES ('i', '', 't', 3, 1, 3, false)",
-            "versions VALUES ('i', 3, 1.5, 'learned', '{}', 'ab')",
+            "versions VALUES ('i', 3, 1.5, 'learned', '{}', :tensors)",
             """examples VALUES ('i', 'k', '"s"', '{"q": "x"}')""",
         ):
-            connection.exec_driver_sql(f"INSERT INTO {statement}")
+            connection.execute(sa.text(f"INSERT INTO {statement}"), {"tensors": b"ab"})
     assert (run(store.task(NAME)).all_examples, run(store.version(NAME)).tensors) == (1, b"ab")
     assert run(store.examples_of("i")) == [Example("k", '"s"', {"q": "x"})]
     assert run(store.add_examples(NAME, [example(1, q="y")])).examples == 2

@@ -169,6 +169,7 @@ def test_reviewers_never_get_the_same_text_until_a_lease_ends(service, monkeypat
 
 
 def test_review_prefers_what_the_newest_head_doubts_and_audits_hide_the_answer(taught):
+    taught.learn(topics.labelled(40, seed=7, vague=1))  # so that it knows what it cannot tell
     taught.define(record=True, audit=0)
     vague = [row["state"] for row in topics.labelled(5, seed=2, vague=1)]
     clear = [row["state"] for row in topics.labelled(40, seed=4)]
