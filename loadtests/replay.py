@@ -96,7 +96,7 @@ class Replay:
 
 
 class _Models(LocalBackend):
-    """The real encoder's vectors, and for a pool a classifier of character n-grams."""
+    """The real encoder's vectors, a pool that guesses, and one that is an n-gram classifier."""
 
     def __init__(self, vectors: Mapping[str, Array], fitted_on: Sequence[Row]) -> None:
         super().__init__(None)
@@ -111,7 +111,10 @@ class _Models(LocalBackend):
         return Vectors(np.array([self._vectors[t.text] for t in texts]), self._vectors["probe"])
 
     async def read(self, context: Context, asks: Sequence[Ask]) -> Round:
-        read = Read(tuple(self._reads[context.state.text].tolist()), None)
+        shares = self._reads[context.state.text]
+        if context.pool != "simulated":  # it has seen the test rows, so it may only teach
+            shares = np.full_like(shares, 1 / len(shares))
+        read = Read(tuple(shares.tolist()), None)
         return Round(tuple(ReadSet((read,) * len(ask.draws)) for ask in asks), Usage())
 
 
@@ -126,9 +129,8 @@ async def in_one_process(
         np.savez(kept, vectors=(await encoder.encode(list(map(Content, texts)))).rows)
     models = _Models(dict(zip(texts, np.load(kept)["vectors"], strict=True)), pool_rows)
     store = f"sqlite:///{scratch}/replay.db"
-    settings = Settings.parse(
-        {"engine": "vllm", "name": "simulated", "encoder": {}, "store": store}
-    )
+    pools = [{"engine": "vllm", "name": name} for name in ("guessing", "simulated")]
+    settings = Settings.parse({"pools": pools, "encoder": {}, "store": store})
     decider = Decider(settings, models)
     assert decider.tasks
     request_log.STDOUT = os.open(os.devnull, os.O_WRONLY)

@@ -1,6 +1,7 @@
 """Puts the routes together."""
 
 from importlib.metadata import version
+from typing import Any
 
 from fastapi import FastAPI
 
@@ -13,8 +14,16 @@ from jev_runtime.decider.decider import Decider
 from jev_runtime.settings.keys import Keys
 
 
+class _Api(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        document = super().openapi()
+        document["security"] = [{}, {"key": []}]
+        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        return document
+
+
 def build_api(decider: Decider, probes: status.Probes, metrics: Metrics) -> FastAPI:
-    app = FastAPI(title="jev-serve", version=version("jev-serve"), redoc_url=None)
+    app = _Api(title="jev-serve", version=version("jev-serve"), redoc_url=None)
     app.state.decider, app.state.probes, app.state.metrics = decider, probes, metrics
     app.router.route_class = Route
     for family in (decisions, jev, openai, status, tasks):
@@ -28,8 +37,4 @@ def build_api(decider: Decider, probes: status.Probes, metrics: Metrics) -> Fast
     app.add_middleware(RequestLog, metrics, app.state.traffic)
     for kind in ERRORS:
         app.add_exception_handler(kind, error_response)
-
-    document = app.openapi()
-    document["security"] = [{}, {"key": []}]
-    document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     return app

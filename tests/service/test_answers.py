@@ -78,7 +78,9 @@ def test_255_options_give_one_distribution(service):
 
 @pytest.mark.parametrize("count", [1, 27, 41, 61, 101])
 def test_any_number_of_options_sums_to_one(keyed_service, count):
-    answer = keyed_service.ask("", {"q": many_options(count)}, samples=2)["answers"]["q"]
+    answer = keyed_service.ask("", {"q": many_options(count)}, samples=2, read_method=2)["answers"][
+        "q"
+    ]
     assert len(answer["probabilities"]) == count
     assert math.fsum(distribution(answer)) == pytest.approx(1, abs=1e-9)
 
@@ -114,7 +116,7 @@ def test_a_json_state_is_read(service):
 
 @pytest.mark.parametrize("state", ["Это не так.", {"text": "请给我退款。"}])
 def test_unreadable_text_is_answered_with_a_warning(service, state):
-    reply = service.ask(state, QUESTIONS)
+    reply = service.ask(state, QUESTIONS, read_method=2)  # without the encoder's help
     assert "cannot read" in reply["x_warnings"][0]
     for answer in reply["answers"].values():
         certainty = answer["x_certainty"]

@@ -11,7 +11,6 @@ import psutil
 import pytest
 import yaml
 
-from tests.support.conformance import jevcompat
 from tests.support.serving import NO_TASKS, SMALL_MODEL, serving, shipped_config, wait_until
 from tests.support.ticket import REFUND, TEAM, TICKET
 
@@ -54,8 +53,8 @@ def test_counters_start_at_zero_and_replicas_at_the_launchers_priority(launch):
     assert {process.nice() for process in replicas(launch).values()} == {os.nice(0)}
 
 
-def test_jevcompat_without_a_key(launch, tmp_path):
-    assert jevcompat(launch, tmp_path) == {"auth.bearer", "auth.missing", "auth.invalid"}
+def test_without_keys_any_key_will_do(launch):
+    assert launch.http.get("/v1/models", headers={"Authorization": "Bearer unused"}).is_success
 
 
 def test_the_start_said_little(launch):

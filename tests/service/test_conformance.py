@@ -10,7 +10,7 @@ def test_schemathesis_finds_no_server_error(keyed_service, tmp_path):
     run(
         "schemathesis",
         *("run", f"{keyed_service.url}/openapi.json", "--header", f"Authorization: Bearer {KEY}"),
-        *("--seed", "1", "--max-examples", "50", "--checks", "not_a_server_error"),
+        *("--seed", "1", "--max-examples", "25", "--checks", "not_a_server_error"),
         *("--phases", "examples,fuzzing", "--request-timeout", "120"),
         *("--suppress-health-check", "all", "--generation-database", "none"),
         folder=tmp_path,

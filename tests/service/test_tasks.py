@@ -10,6 +10,7 @@ from typesafe_sdk import Choice, TypeSafeClient
 from jev_runtime import Client, Decider
 from jev_runtime.cli.main import main
 from tests.support.serving import KEY, ROOT
+from tests.support.ticket import REFUND
 
 PARCEL = "The courier still has not brought my package."
 TEAMS = ["account", "billing", "shipping", "technical"]
@@ -68,3 +69,12 @@ def test_a_decider_serves_the_task_from_the_same_store(taught, monkeypatch):
     assert local["model"] == served["model"] == "task:tickets@1"
     probabilities = served["answers"]["team"]["probabilities"]
     assert local["answers"]["team"]["probabilities"] == pytest.approx(probabilities, abs=1e-4)
+
+
+def test_a_recorded_decision_is_corrected_through_the_real_service(keyed_service):
+    http = keyed_service.http
+    assert http.put("/v1/tasks/kept", json={"questions": {"q": REFUND}, "record": True}).is_success
+    id_ = keyed_service.ask(PARCEL, None, model="task:kept")["x_decision_id"]
+    assert http.post("/v1/feedback", json={"decision_id": id_, "labels": {"q": False}}).is_success
+    [found] = http.get("/v1/tasks/kept/decisions").json()["decisions"]
+    assert (found["state"], found["labels"]) == (PARCEL, {"q": "no"})

@@ -6,6 +6,7 @@ from tests.support.serving import NO_TASKS, ROOT, shipped_config
 
 GPU_CONFIG = "cluster/serve_gpu.yaml"
 MAX_TOKENS = 3072
+WATERMARK_KEY = 42
 ENVIRONMENT = {
     "PYTHONPATH": str(ROOT),
     "HF_HUB_OFFLINE": "1",

@@ -1,30 +1,12 @@
 import pytest
 import torch
-from huggingface_hub import snapshot_download
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from vllm.v1.watermarking.gumbel import GumbelWatermarkDetector
 
-from jev_runtime.engines.download import MODEL_FILES
-from tests.support.serving import serving
 from tests.support.ticket import QUESTIONS, REFUND, TICKET, distribution
-from tests.vllm_engine.on_cpu import Record, cpu_config
+from tests.vllm_engine.on_cpu import WATERMARK_KEY
 
-WATERMARK_KEY = 42
 SPELLINGS = {"refund": [["yes", "Yes"], ["no", "No"]], "team": "ABC", "mood": "012"}
-
-
-@pytest.fixture(scope="module")
-def smol():
-    return snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=MODEL_FILES)
-
-
-@pytest.fixture(scope="module")
-def running(smol, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("smol")
-    record = Record(folder)
-    vllm = {"autoregressive": True, "engine_args": {"watermark_config": {"key": WATERMARK_KEY}}}
-    with serving(cpu_config(smol, vllm), folder, record.environment) as launch:
-        yield launch, record
 
 
 @pytest.mark.parametrize("id_", QUESTIONS)

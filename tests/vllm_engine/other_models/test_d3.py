@@ -1,48 +1,13 @@
-"""One service, with the same tiny d3 model on vLLM and in transformers."""
-
 import pytest
 
-from tests.support.d3 import build_d3, pipeline_answers
-from tests.support.serving import NO_TASKS, serving, shipped_config
+from tests.support.d3 import pipeline_answers
 from tests.support.ticket import QUESTIONS, REFUND, TEAM, TICKET, distribution
-from tests.vllm_engine.on_cpu import ENGINE_ARGS, Record
 
 BACK_ENDS = pytest.mark.parametrize("model", ["vllm", "transformers"])
 DESCRIBED = {
     "noul": {"type": "noul", "criteria": {"true": "It is urgent", "false": "It can wait"}},
     "bare": {"type": "choice", "criteria": {"x": None, "y": {"size": 2}, "z": None}},
 }
-
-
-@pytest.fixture(scope="module")
-def d3(tmp_path_factory):
-    return build_d3(tmp_path_factory.mktemp("d3"))
-
-
-@pytest.fixture(scope="module")
-def running(d3, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("d3-service")
-    record = Record(folder)
-    # With a prefix cache, vLLM insists on the recurrent layers that it cannot run here.
-    arguments = ENGINE_ARGS | {"language_model_only": True, "enable_prefix_caching": False}
-    pools = [
-        {
-            "name": "transformers",
-            "engine": "cpu",
-            "cpu": {"dtype": "float32", "threads": 1},
-            "escalate_to": "vllm",
-        },
-        {
-            "name": "vllm",
-            "engine": "vllm",
-            "vllm": {"decision_model": True, "engine_args": arguments},
-            "replicas": {"num_gpus": 0},
-        },
-    ]
-    pools = [pool | {"model": str(d3)} for pool in pools]
-    config = shipped_config("examples/serve_cascade.yaml", pools=pools, **NO_TASKS)
-    with serving(config, folder, record.environment) as launch:
-        yield launch, record
 
 
 @BACK_ENDS
@@ -68,8 +33,10 @@ def test_rereads_reorder_the_options(service, model):
 
 
 def test_a_doubtful_answer_escalates(service):
-    certainty = service.ask(TICKET, {"q": TEAM}, auto_threshold=0)["answers"]["q"]["x_certainty"]
-    assert certainty["model"] == "vllm"
+    answer = service.ask(TICKET, {"q": TEAM}, model="transformers", auto_threshold=0)["answers"][
+        "q"
+    ]
+    assert answer["x_certainty"]["model"] == "vllm"
 
 
 @BACK_ENDS
