@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from jev_runtime.core.answers import Answer
 from jev_runtime.core.assistance import Assistance, Matcher, check_readable, unknown_language
 from jev_runtime.core.concurrency import gather_or_cancel
@@ -39,7 +41,8 @@ class Plan:
             if (shortlist := self.shortlists.get(question)) is None:
                 return conclude(read_sets[question], policy.for_question(question), "shed")
             if question in self.for_encoder:
-                return shortlist.answer_alone(policy)
+                warning = f"{self.unreadable}, so the encoder answered"
+                return replace(shortlist.answer_alone(policy), warning=warning)
             shown = shortlist.question(question)
             return shortlist.answer(read_sets[shown], biases.get(shown), policy)
 

@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import hmac
 import random
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,7 +13,14 @@ from msgspec.structs import replace
 from jev_runtime import background
 from jev_runtime.core.answers import Decision
 from jev_runtime.core.decide import Backend
-from jev_runtime.core.errors import CannotRead, InvalidRequest, Location, RequestError, clip
+from jev_runtime.core.errors import (
+    BadSettings,
+    CannotRead,
+    InvalidRequest,
+    Location,
+    RequestError,
+    clip,
+)
 from jev_runtime.core.query import Query
 from jev_runtime.core.questions import Content, Question
 from jev_runtime.core.reads import RawAsk, RawRead
@@ -49,8 +56,10 @@ class Decider:
         settings = settings_of(read_config(Path(path)))
         decider = cls(settings, backend := LocalBackend(settings.encoder))
         if secret := (api_key or "").strip().encode():
-            key = Keys(settings.api_keys_file).find(secret)
-            decider._tenant = key.tenant if key else digest_of_key(secret)
+            decider._tenant = digest_of_key(secret)
+            with suppress(BadSettings):  # the keys' file may be on the service's machine alone
+                if key := Keys(settings.api_keys_file).find(secret):
+                    decider._tenant = key.tenant
         with ExitStack() as closing:
             closing.callback(lambda: background.run(backend.close()))
             if tasks := decider.tasks:

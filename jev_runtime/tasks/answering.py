@@ -45,66 +45,95 @@ async def decide_with(
     task: Loaded, query: Query, pool: TaskPool, teaches: bool, audit: bool
 ) -> tuple[Decision, dict[str, Outcome]]:
     """`teaches` if the pool is the task's teacher. The outcomes are by the task's ids."""
-    version = task.version
-    own, learned = version.definition.asked, version.manifest.learned
-    # One that is asked with other answers in view is another question.
-    free = {i: q for i, q in query.questions.items() if not query.links.get(i, Links()).depends_on}
-    matches = find_matches(free, own)
-    query = as_in_task(query, matches, own)
-    ids = {id_: match.id for id_, match in matches.items() if match.id in learned}
-    plans = {id_: learned[own_id] for id_, own_id in ids.items()}
-    warnings = _mismatches(query, matches, own)
-    guesses = await _guess(version, query, ids, pool, warnings)
-    heads = {i: _learned_answer(g, plans[i], task.may_accept(ids[i])) for i, g in guesses.items()}
-
-    if teaches:
-        alone = {i for i in heads if task.answers_alone(ids[i]) and _is_sure(heads[i], plans[i])}
-        for_pool = set(heads) if audit else heads.keys() - alone
-    else:
-        query, alone = _as_measured(query, plans), set()
-        for_pool = {i for i, guess in guesses.items() if guess.goes_to_pool(plans[i].pool_below)}
-    fallback = heads | {id_: _unchecked(heads[id_]) for id_ in for_pool - alone}
-    known = {id_: heads[id_] for id_ in heads if id_ not in for_pool}
-    if for_pool and not pool.can_read(query.context.state):
-        known = fallback
-    measured = matches if teaches else plans
-    try:
-        decision = await pool.ask(replace(query, known=known), measured)
-    except (CannotRead, Unavailable, TimeoutError) as error:
-        # A pool that only helps the head out can be done without.
-        optional = all(i in heads and plans[i].pool_below <= 1 for i in query.questions)
-        wanted = query.questions.keys() - alone  # an audit alone is no reason to fail
-        if not optional or (wanted and not (query.policy.degrade or isinstance(error, CannotRead))):
-            raise
-        cause = error.args[0] if error.args else "it took too long"
-        warnings += [f"could not ask the pool: {cause}"] if wanted else []
-        decision = await pool.ask(replace(query, known=(known := fallback)), measured)
-
+    run = _Run(task, query, pool, teaches)
+    await run.ask_heads()
+    decision = await run.ask_pool(audit)
     answers, outcomes = dict(decision.answers), {}
-    promised = version.definition.max_error is not None and query.calibrated
-    for id_ in (id_ for id_ in matches if id_ in answers):
-        answer, from_pool = answers[id_], id_ not in known
+    for id_, match in run.matches.items():
+        if id_ in answers:
+            outcomes[match.id] = run.outcome(id_, decision)
+            answers[id_] = as_sent(outcomes[match.id].served, match)
+    warnings = (*run.warnings, *decision.warnings)
+    return replace(decision, answers=answers, warnings=warnings), outcomes
+
+
+class _Run:
+    """The steps of `decide_with`. Everything here goes by the request's ids."""
+
+    def __init__(self, task: Loaded, query: Query, pool: TaskPool, teaches: bool) -> None:
+        self._task, self._pool, self._teaches = task, pool, teaches
+        own, learned = task.version.definition.asked, task.version.manifest.learned
+        # One that is asked with other answers in view is another question.
+        free = {
+            i: q for i, q in query.questions.items() if not query.links.get(i, Links()).depends_on
+        }
+        self.matches = find_matches(free, own)
+        self._ids = {id_: match.id for id_, match in self.matches.items() if match.id in learned}
+        self._plans = {id_: learned[own_id] for id_, own_id in self._ids.items()}
+        self._measured: Collection[str] = self.matches if teaches else self._plans
+        query = as_in_task(query, self.matches, own)
+        self._query = query if teaches else _as_measured(query, self._plans)
+        self.warnings = _mismatches(query, self.matches, own)
+
+    async def ask_heads(self) -> None:
+        task, ids = self._task, self._ids
+        self._guesses = await _guess(task.version, self._query, ids, self._pool, self.warnings)
+        self._heads = {
+            id_: _learned_answer(guess, self._plans[id_], task.may_accept(ids[id_]))
+            for id_, guess in self._guesses.items()
+        }
+
+    async def ask_pool(self, audit: bool) -> Decision:
+        query, heads = self._query, self._heads
+        alone = {id_: head for id_, head in heads.items() if self._head_will_do(id_)}
+        fallback = {id_: alone.get(id_) or _unchecked(head) for id_, head in heads.items()}
+        self._known = {} if audit and self._teaches else alone
+        if len(self._known) < len(heads) and not self._pool.can_read(query.context.state):
+            self._known = fallback
+        try:
+            return await self._pool.ask(replace(query, known=self._known), self._measured)
+        except (CannotRead, Unavailable, TimeoutError) as error:
+            # A pool that only helps the head out can be done without, and an audit always can.
+            if query.questions.keys() - alone.keys():
+                optional = all(
+                    i in heads and self._plans[i].pool_below <= 1 for i in query.questions
+                )
+                if not optional or not (query.policy.degrade or isinstance(error, CannotRead)):
+                    raise
+                cause = error.args[0] if error.args else "it took too long"
+                self.warnings.append(f"could not ask the pool: {cause}")
+        self._known = fallback
+        return await self._pool.ask(replace(query, known=fallback), self._measured)
+
+    def outcome(self, id_: str, decision: Decision) -> Outcome:
+        answer, from_pool, calibrated = (
+            decision.answers[id_],
+            id_ not in self._known,
+            self._query.calibrated,
+        )
         whole = (
             is_whole(answer.certainty.reason, answer.certainty.source)
             and not decision.lost_escalation
         )
-        if from_pool and teaches:
+        if from_pool and self._teaches:
             answer = _with(answer, accept=whole and is_trusted(answer.certainty))
-        elif from_pool and id_ in plans and query.calibrated:
-            if changed := _changes(pool, query, id_, answer, plans[id_]):
-                warnings.append(changed)
-            elif id_ in guesses and whole:
-                answer = _pool_answer(answer, guesses[id_], plans[id_], task.may_accept(ids[id_]))
-        if promised or id_ in measured:  # or else a profile's `accept` stands
-            accept = bool(answer.certainty.accept and id_ in measured)
-            answer = _with(answer, accept=accept if promised else None)
-        outcomes[matches[id_].id] = Outcome(answer, heads.get(id_), teaches and from_pool and whole)
-        answers[id_] = as_sent(answer, matches[id_])
-    return replace(decision, answers=answers, warnings=(*warnings, *decision.warnings)), outcomes
+        elif from_pool and calibrated and (plan := self._plans.get(id_)):
+            if changed := _changes(self._pool, self._query, id_, answer, plan):
+                self.warnings.append(changed)
+            elif whole and (guess := self._guesses.get(id_)):
+                answer = _pool_answer(answer, guess, plan, self._task.may_accept(self._ids[id_]))
+        if self._task.version.definition.max_error is not None and calibrated:
+            answer = _with(answer, accept=bool(answer.certainty.accept and id_ in self._measured))
+        elif id_ in self._measured:  # or else a profile's `accept` stands
+            answer = _with(answer, accept=None)
+        return Outcome(answer, self._heads.get(id_), self._teaches and from_pool and whole)
 
-
-def _is_sure(head: Answer, plan: Learned) -> bool:
-    return is_trusted(head.certainty) if plan.threshold is None else bool(head.certainty.accept)
+    def _head_will_do(self, id_: str) -> bool:
+        plan, certainty = self._plans[id_], self._heads[id_].certainty
+        if not self._teaches:
+            return not self._guesses[id_].goes_to_pool(plan.pool_below)
+        sure = is_trusted(certainty) if plan.threshold is None else bool(certainty.accept)
+        return sure and self._task.answers_alone(self._ids[id_])
 
 
 def _changes(pool: TaskPool, query: Query, id_: str, answer: Answer, plan: Learned) -> str | None:

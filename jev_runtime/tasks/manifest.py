@@ -78,4 +78,6 @@ class Manifest(_Part):
 
     @property
     def certified_from(self) -> dict[str, float]:
-        return {id_: learned.certified_from for id_, learned in self.learned.items()}
+        """Of each question that is meant to have a guarantee."""
+        learned = self.learned if self.definition.max_error else {}
+        return {id_: plan.certified_from for id_, plan in learned.items()}

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import json
+import logging
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -22,6 +23,7 @@ from jev_runtime.tasks.outcomes import Outcome, doubt_of, label_of, new_id, summ
 WRITE_EVERY_S = 0.5
 WATCH_EVERY_S = 3.0  # for a task that has only its evidence of drift to write
 ENTRY_BYTES = 500  # about what an entry takes beside its state
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -93,8 +95,12 @@ class Recorder:
                     await self._store.record(key[0], batch.made, batch.taught, watch)
                 except Unavailable:
                     return self._put_back(key, batch)
+                except Exception:  # one task's trouble must not stop the others' records
+                    logger.exception("Recording failed")
+                    self.report("dropped", batch.count)
+                else:
+                    self.report("stored", batch.count)
                 self._room += batch.size
-                self.report("stored", batch.count)
         return None
 
     def _put_back(self, key: tuple[str, int], batch: _Batch) -> None:
