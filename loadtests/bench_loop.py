@@ -98,11 +98,17 @@ async def drift(replay: Replay, train: list[Row], others: list[Row], runs: int =
 
     one, other = (name for name, _ in Counter(row["label"] for row in train).most_common(2))
     truth = {r["text"]: {one: other, other: one}.get(r["label"], r["label"]) for r in traffic}
-    await replay.define("base", train, max_error=0.05, record=True, audit=0.5)
-    count = await until_alarm("base", traffic, 200, truth)
-    accepted = sum(a["x_certainty"]["accept"] for a in await replay.decide("base", traffic[:100]))
-    print(f"Two labels swapped, half audited: an alarm after {count} decisions", end="; ")
-    print(f"then {accepted} of 100 accepted; {await replay.watched('base')}", flush=True)
+    for name, labels in (
+        ("unchanged", {r["text"]: r["label"] for r in traffic}),
+        ("swapped", truth),
+    ):
+        await replay.call("POST", f"tasks/{name}/import", file)
+        await replay.define(name, train, max_error=0.05, record=True, audit=0.5)
+        count = await until_alarm(name, traffic[:3000], 100, labels)
+        drifted, later = await replay.watched(name), await replay.decide(name, traffic[-100:])
+        accepted = sum(answer["x_certainty"]["accept"] for answer in later)
+        print(f"Labels {name}, half audited: an alarm after {count} of 3,000 decisions", end="; ")
+        print(f"then {accepted} of 100 accepted; {drifted}", flush=True)
 
 
 async def recording(replay: Replay, rows: list[Row], launch: Any) -> None:
