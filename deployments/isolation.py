@@ -35,6 +35,8 @@ def local_environment(scratch: Path) -> dict[str, str]:
         "DO_NOT_TRACK": "1",
         "RAY_DEDUP_LOGS": "0",  # it would fold request lines that differ only in numbers
         "RAY_worker_niceness": "0",  # at Ray's 15, any busy process would starve the ingress
+        # On a busy machine Serve's 5 s would have it kill its proxy, and so fail the start.
+        "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60",
         "TQDM_DELAY": "1",  # a model that is already cached shows no progress bar
         "RAY_metrics_report_interval_ms": "2000",
         # By default every run on a machine would write the same files.
