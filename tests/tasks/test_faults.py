@@ -97,7 +97,7 @@ def test_the_task_panels_and_alerts_return_data(cluster):
         return [q for q in queries if not any(map(math.isfinite, cluster.prometheus(filled(q))))]
 
     wait_until(lambda: models_served(cluster) and not empty(), 90)
-    assert [cluster.prometheus(q) for q in filter(is_about_tasks, alert_queries())] == [[]]
+    assert [cluster.prometheus(q) for q in filter(is_about_tasks, alert_queries())] == [[]] * 3
 
 
 def test_with_the_store_down_a_loaded_task_answers_and_writes_get_a_503(cluster, postgresql):

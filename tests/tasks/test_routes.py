@@ -181,11 +181,9 @@ def task_requests(service):
         if route.path.startswith("/v1/tasks/"):
             [method] = route.methods
             body = {"PUT": {"questions": {"q": REFUND}}, "POST": {}}.get(method)
-            yield (
-                method,
-                route.path[4:].format(name="pets"),
-                {"examples": []} if "examples" in route.path else body,
-            )
+            lists = {"examples": {"examples": []}, "review": {"states": []}}
+            path = route.path[4:].format(name="pets", decision_id="0" * 32)
+            yield method, path, lists.get(path.split("/")[-1], body) if method == "POST" else body
     yield "POST", "systemone", {"state": DOG, "model": "task:pets"}
 
 
