@@ -116,13 +116,13 @@ async def recording(replay: Replay, rows: list[Row], launch: Any) -> None:
         return float(sum(sum(process.cpu_times()[:2]) for process in launch.processes()))
 
     await replay.define("plain", rows)
-    await replay.teach("plain", rows[:200])
+    await replay.teach("plain", rows[:500])
     await replay.call(
         "POST", "tasks/kept/import", (await replay.call("GET", "tasks/plain/export"))["file"]
     )
     await replay.define("kept", rows, record=True)
     # Only what the head answers, which is the cheapest kind of request.
-    answers = zip(rows[200:500], await replay.decide("plain", rows[200:500]), strict=True)
+    answers = zip(rows[500:], await replay.decide("plain", rows[500:]), strict=True)
     cheap = [row for row, answer in answers if "source" in answer["x_certainty"]]
     spent = {"plain": 0.0, "kept": 0.0}
     for name in [*spent] * 3:
@@ -131,7 +131,10 @@ async def recording(replay: Replay, rows: list[Row], launch: Any) -> None:
         await asyncio.sleep(0.7)
         spent[name] += seconds() - started
     each = 1000 * spent["plain"] / 3 / len(cheap)
-    print(f"Recording: {spent['kept'] / spent['plain']:.3f} times a request's {each:.1f} CPU ms")
+    print(
+        f"Recording: {spent['kept'] / spent['plain']:.3f} times a request's {each:.1f} CPU ms",
+        flush=True,
+    )
 
 
 def fairness(folder: Path) -> None:
@@ -180,7 +183,7 @@ async def _real(folder: Path, parts: Sequence[str], scratch: Path) -> None:
     with serving(shipped_config(), scratch) as launch:
         async with aclosing(Replay(launch.url, "What is the topic of this text?")) as replay:
             if "recording" in parts:
-                await recording(replay, rows, launch)
+                await recording(replay, read_rows(folder, "banking77_train")[:700], launch)
             if "cpu-teaching" in parts:
                 await teaching(replay, rows, "google/flan-t5-base", 250)
 
