@@ -1,5 +1,6 @@
 # A small model answers, and passes what it doubts to a larger one, all on the CPU:
 #   make serve CONFIG=examples/serve_cascade.yaml
+# It shows the mechanism, but saves little. docs/pools.md begins with a cascade that pays.
 http_options:
   host: 127.0.0.1
   port: 8000

@@ -138,8 +138,8 @@ async def recording(replay: Replay, rows: list[Row], launch: Any) -> None:
 
 
 def fairness(folder: Path) -> None:
-    config = shipped_config(**NO_TASKS, simulation={"max_running": 2})
-    config["applications"][0]["import_path"] = "loadtests.simulated:build"
+    config = shipped_config(**NO_TASKS)
+    config["applications"][0]["import_path"] = "loadtests.simulated:build_slow"
     capacity = 2 / (Simulation.base_seconds + 2 * Simulation.each_seconds)
 
     def body(number: int) -> dict[str, Any]:

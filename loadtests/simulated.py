@@ -133,3 +133,8 @@ def build(args: dict[str, Any]) -> serve.Application:
     args = dict(args)
     simulation = Simulation(**args.pop("simulation", {}))
     return assemble(Settings.parse(args), partial(_start, simulation))
+
+
+def build_slow(args: dict[str, Any]) -> serve.Application:
+    """Two calls at a time, so that a small machine can send ten times what it serves."""
+    return build(args | {"simulation": {"max_running": 2}})
