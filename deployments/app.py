@@ -7,11 +7,12 @@ import ray
 from ray import serve
 
 from deployments.coordinator import Coordinator
-from deployments.encoder import Encoder
+from deployments.encoder import Encoder, EncoderStarter
 from deployments.engine import Engine, Starter
 from deployments.ingress import Ingress
 from deployments.learner import Learner
 from deployments.ray_internals import prefix_routing
+from jev_runtime.engines.encoder.settings import EncoderSettings
 from jev_runtime.settings.application import Pool, Settings
 from jev_runtime.settings.sections import Replicas
 
@@ -25,7 +26,9 @@ def build(args: dict[str, Any]) -> serve.Application:
     return assemble(Settings.parse(args), Pool.start)
 
 
-def assemble(settings: Settings, start: Starter) -> serve.Application:
+def assemble(
+    settings: Settings, start: Starter, start_encoder: EncoderStarter = EncoderSettings.start
+) -> serve.Application:
     def deployment(kind: Any, replicas: Replicas, gpus: float = 0, **options: Any) -> Any:
         actor: dict[str, Any] = {"num_cpus": replicas.num_cpus, "num_gpus": gpus}
         if kind not in (Engine, Encoder):
@@ -61,7 +64,8 @@ def assemble(settings: Settings, start: Starter) -> serve.Application:
     }
     if settings.encoder:
         encoder = deployment(Encoder, replicas.encoder, replicas.encoder.num_gpus)
-        handles["encoder"] = encoder.bind(settings.encoder)
+        on_gpu = {"runtime": "torch"} if replicas.encoder.num_gpus else {}
+        handles["encoder"] = encoder.bind(settings.encoder.model_copy(update=on_gpu), start_encoder)
     learners = []
     if settings.store_url:
         count, cpus = replicas.learner.count, replicas.learner.num_cpus

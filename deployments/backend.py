@@ -8,6 +8,7 @@ from typing import Any, NotRequired, TypedDict, TypeVar, cast
 
 from ray.serve.handle import DeploymentHandle
 
+from deployments.gathering import Gatherer
 from deployments.metrics_export import export_metrics
 from deployments.pools import Pools
 from deployments.remote import Remote
@@ -17,7 +18,7 @@ from jev_runtime.core.errors import Overloaded, Unavailable
 from jev_runtime.core.questions import Content, Context, Question
 from jev_runtime.core.reads import Ask, RawAsk, RawRead, Round, Thought
 from jev_runtime.core.resampling import Policy
-from jev_runtime.core.vectors import Vectors
+from jev_runtime.core.vectors import Array, Vectors
 from jev_runtime.settings.application import Settings
 
 T = TypeVar("T")
@@ -39,14 +40,20 @@ class ServeBackend:
         self._coordinator = Remote(handles["coordinator"], "the coordinator", each, queued=each)
         each, encoder = settings.replicas.encoder.max_ongoing_requests, handles.get("encoder")
         self._encoder = Remote(encoder, "the encoder", each, queued=each) if encoder else None
+        self._gatherer = Gatherer(partial(self._ask_encoder, "encode"))
 
     async def encode(self, texts: Sequence[Content]) -> Vectors:
-        return cast(Vectors, await self._ask_encoder("encode", texts))
+        return await self._gatherer.encode(texts)
 
     async def match(
-        self, state: Content, options: Sequence[str], cache_salt: str | None
+        self, state: Content, vector: Array, options: Sequence[str], cache_salt: str | None
     ) -> list[float]:
-        return cast(list[float], await self._ask_encoder("match", state, options, cache_salt))
+        return cast(
+            list[float], await self._ask_encoder("match", state, vector, options, cache_salt)
+        )
+
+    def replicas(self, pool: str) -> int:
+        return self._pools.remotes[pool].replicas
 
     async def read(self, context: Context, asks: Sequence[Ask]) -> Round:
         return await self._timed("first_read", context.pool, self._pools.read(context, asks))

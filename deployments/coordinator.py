@@ -8,7 +8,7 @@ from ray.serve.handle import DeploymentHandle
 
 from deployments.logs import log_to_console
 from deployments.pools import Pools
-from deployments.remote import as_value
+from deployments.remote import Replica, as_value
 from jev_runtime.api.metrics import Metrics
 from jev_runtime.core import coordination
 from jev_runtime.core.coordination import AnswerSet, FirstReads
@@ -19,7 +19,7 @@ from jev_runtime.core.resampling import Policy
 from jev_runtime.settings.application import Settings
 
 
-class Coordinator:
+class Coordinator(Replica):
     def __init__(self, settings: Settings, engines: Mapping[str, DeploymentHandle[Any]]) -> None:
         log_to_console()
         self._pools = Pools(settings, engines, Metrics(serve_metrics))

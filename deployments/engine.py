@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ray import serve
 from ray.serve import metrics as serve_metrics
 
-from deployments.remote import ReplicaFailed
+from deployments.remote import Replica, ReplicaFailed
 from jev_runtime.api.metrics import Metrics
 from jev_runtime.core.errors import CannotRead, Unavailable
 from jev_runtime.core.questions import Context, Question
@@ -23,7 +23,7 @@ Starter = Callable[[Pool, Reports], Awaitable[contract.Engine]]
 Failure = CannotRead | ReplicaFailed
 
 
-class Engine:
+class Engine(Replica):
     # Asynchronous, because vLLM must be started on the loop that serves its reads.
     async def __init__(self, pool: Pool, start: Starter) -> None:  # type: ignore[misc]
         self._id: str = serve.get_replica_context().replica_id.unique_id

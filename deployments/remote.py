@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from ray.serve.handle import DeploymentHandle
 
 from deployments.ray_internals import Route, replica_count, routed, waiting_calls
+from jev_runtime.core.bulk import is_bulk
 from jev_runtime.core.errors import CannotRead, Unavailable
 from jev_runtime.core.fairness import FairQueue
 
@@ -34,6 +35,13 @@ async def as_value(work: Awaitable[T]) -> T | CannotRead | Unavailable:
         return error
 
 
+class Replica:
+    async def in_bulk(self, method: str, *arguments: Any) -> Any:
+        """Carries `is_bulk` across a call."""
+        is_bulk.set(True)
+        return await getattr(self, method)(*arguments)
+
+
 class Remote:
     """One deployment, as its callers see it."""
 
@@ -55,6 +63,8 @@ class Remote:
 
     async def call(self, method: str, *arguments: Any, route: Route = ANYWHERE) -> Any:
         """The other end of `as_value`."""
+        if is_bulk.get():
+            method, arguments = "in_bulk", (method, *arguments)
         # Serve's own bound refuses bursts that would fit, yet lets turned-back calls pile up.
         with self._queue.place(self.replicas * self._each + self._queued):
             try:

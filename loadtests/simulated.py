@@ -1,4 +1,4 @@
-"""A simulated GPU engine, and a Serve application on it: `loadtests.simulated:build`.
+"""A simulated GPU engine and encoder, and a Serve application on them: `loadtests.simulated:build`.
 
 Its answers mean nothing. A question is uncertain if its instructions begin with "unsure".
 """
@@ -6,19 +6,24 @@ Its answers mean nothing. A question is uncertain if its instructions begin with
 import asyncio
 import hashlib
 import os
+import zlib
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 from ray import serve
 
 from deployments.app import assemble
 from jev_runtime.core.answers import Usage
-from jev_runtime.core.questions import Context, Question
+from jev_runtime.core.questions import Content, Context, Question
 from jev_runtime.core.reads import Ask, Read, ReadSet, Round
+from jev_runtime.core.vectors import Vectors, unit
 from jev_runtime.engines.contract import Engine, Reports
+from jev_runtime.engines.encoder.matching import Matcher
+from jev_runtime.engines.encoder.settings import EncoderSettings
 from jev_runtime.settings.application import Pool, Settings
 
 CHARACTERS_A_TOKEN = 4
@@ -114,6 +119,22 @@ class SharedGpu:
         return self._simulation.base_seconds + running * self._simulation.each_seconds
 
 
+class SimulatedEncoder:
+    """It costs next to nothing: a text's vector is the sum of random ones for its first words."""
+
+    def __init__(self) -> None:
+        self._words = np.random.default_rng(0).normal(size=(4096, 384)).astype(np.float32)
+        self.match = Matcher(self.encode).match
+
+    async def encode(self, texts: Sequence[Content]) -> Vectors:
+        words = (text.plain.split()[:3] or [""] for text in texts)
+        places = [[zlib.crc32(w.encode()) % 4096 for w in (some * 3)[:3]] for some in words]
+        return Vectors(unit(self._words[places].sum(axis=1)), unit(self._words[0]))
+
+    def close(self) -> None:
+        """It holds nothing."""
+
+
 def _read(context: Context, question: Question, draw: int) -> Read:
     count = len(question.options)
     if count == 1:
@@ -128,11 +149,15 @@ async def _start(simulation: Simulation, pool: Pool, reports: Reports) -> Simula
     return SimulatedEngine(simulation, reports)
 
 
+async def _start_encoder(settings: EncoderSettings, reports: Reports) -> Any:
+    return SimulatedEncoder()
+
+
 def build(args: dict[str, Any]) -> serve.Application:
     """`args` are the usual settings, and the fields of `Simulation` under `simulation`."""
     args = dict(args)
     simulation = Simulation(**args.pop("simulation", {}))
-    return assemble(Settings.parse(args), partial(_start, simulation))
+    return assemble(Settings.parse(args), partial(_start, simulation), _start_encoder)
 
 
 def build_slow(args: dict[str, Any]) -> serve.Application:

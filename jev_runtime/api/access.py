@@ -1,14 +1,15 @@
 """Who may call a route, and how often: keys, roles, rates and a fair share of the ingress."""
 
 import time
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
 from starlette.datastructures import Headers
 from starlette.routing import Match, Router
 from starlette.types import Receive, Scope, Send
 
+from jev_runtime.core.bulk import Turns
 from jev_runtime.core.errors import Overloaded, RequestError
 from jev_runtime.core.fairness import FairQueue, current_key
 from jev_runtime.settings.keys import NO_KEY, Key, Keys, Role
@@ -32,7 +33,17 @@ class Access:
     def __init__(self, keys: Keys, places: int) -> None:
         self._keys, self._places = keys, places
         self._queue = FairQueue("the ingress is full")
+        self._batches = FairQueue("the ingress has as many batches as it takes")
         self._allowed_at: dict[bytes, float] = {}
+        self.turns = Turns()
+
+    @contextmanager
+    def batch(self, key: Key, states: int) -> Iterator[None]:
+        """Its states count against the key's rate, and have places apart from single requests."""
+        with self._batches.place(self._places, states):
+            if key.rate:  # its request has paid for one, and later ones wait for the rest
+                self._allowed_at[key.digest] += (states - 1) / key.rate
+            yield
 
     def guard(self, router: Router) -> None:
         """From now on every route needs a key, however and whenever it is added, unless open."""
@@ -81,8 +92,10 @@ class Access:
         if key.rate:
             now, gap = time.monotonic(), 1 / key.rate
             due = max(now, self._allowed_at.get(key.digest, now))
-            if due - now > max(0, 1 - gap) + 1e-6:
-                raise Overloaded(f"this key's limit is {key.rate:g} requests a second")
+            if (early := due - now - max(0, 1 - gap)) > 1e-6:
+                error = Overloaded(f"this key's limit is {key.rate:g} requests a second")
+                error.retry_after = early
+                raise error
             self._allowed_at[key.digest] = due + gap
 
 

@@ -26,11 +26,12 @@ def build_api(decider: Decider, probes: status.Probes, metrics: Metrics) -> Fast
     app = _Api(title="jev-serve", version=version("jev-serve"), redoc_url=None)
     app.state.decider, app.state.probes, app.state.metrics = decider, probes, metrics
     app.router.route_class = Route
-    for family in (decisions, jev, openai, status, tasks):
+    for family in (jev, openai, decisions, status, tasks):  # tried in this order
         app.include_router(family.router)
     settings = decider.settings
     places = settings.replicas.ingress.max_ongoing_requests
-    Access(Keys(settings.api_keys_file), places).guard(app.router)
+    app.state.access = Access(Keys(settings.api_keys_file), places)
+    app.state.access.guard(app.router)
     app.state.traffic = Traffic()
     if decider.tasks:
         decider.tasks.recorder.report = metrics.count_records

@@ -6,6 +6,7 @@ _STATE = "I was charged twice for March. Please refund the second payment."
 _ASKED = "Does the customer want a refund?"
 
 SYSTEM_ONE = {"state": _STATE, "questions": {"refund": {"type": "noul", "instructions": _ASKED}}}
+BATCH = {"states": [_STATE, "Where is my parcel?"], "questions": SYSTEM_ONE["questions"]}
 DECISIONS = {
     "input": _STATE,
     "questions": [{"type": "predicate", "name": "refund", "instructions": _ASKED}],

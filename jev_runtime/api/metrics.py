@@ -72,10 +72,7 @@ class Metrics:
     def count_records(self, outcome: str, count: int) -> None:
         self.records.inc(count, {"outcome": outcome})
 
-    def record_decision(
-        self, pool: str, decision: Decision, seconds: float, task: bool = False
-    ) -> None:
-        self.latency.observe(seconds, {"stage": "task" if task else "total", "pool": pool})
+    def record_answers(self, pool: str, decision: Decision, task: bool) -> None:
         for answer in decision.answers.values():
             certainty = answer.certainty
             if task:

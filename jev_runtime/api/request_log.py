@@ -1,6 +1,7 @@
 """What every request gets: an id, a log line, and JSON errors."""
 
 import asyncio
+import math
 import os
 import re
 import time
@@ -92,10 +93,10 @@ class RequestLog:
 
 async def error_response(request: Request, error: Exception) -> Reply:
     headers = dict(error.headers or {}) if isinstance(error, HTTPException) else {}
-    refusal = _as_refusal(error)
+    refusal = as_refusal(error)
     request.state.error = refusal.kind
     if refusal.status in (429, 503):
-        headers["Retry-After"] = "1"
+        headers["Retry-After"] = str(math.ceil(getattr(error, "retry_after", 1)))
     if refusal.status == 401:
         headers["WWW-Authenticate"] = "Bearer"
 
@@ -105,7 +106,7 @@ async def error_response(request: Request, error: Exception) -> Reply:
     return Reply(jev.error_response(refusal), refusal.status, headers)
 
 
-def _as_refusal(error: Exception) -> RequestError:
+def as_refusal(error: Exception) -> RequestError:
     if isinstance(error, RequestError):
         return error
     if isinstance(error, HTTPException):

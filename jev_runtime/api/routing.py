@@ -15,6 +15,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from jev_runtime.api.body import Body, read_body
+from jev_runtime.api.metrics import Metrics
 from jev_runtime.api.sites import refuse_other_sites
 from jev_runtime.core.answers import Decision
 from jev_runtime.core.errors import RequestError
@@ -32,6 +33,10 @@ class Call(Request):
     @property
     def decider(self) -> Decider:
         return cast(Decider, self.app.state.decider)
+
+    @property
+    def metrics(self) -> Metrics:
+        return cast(Metrics, self.app.state.metrics)
 
     @property
     def key(self) -> Key:
@@ -62,9 +67,13 @@ class Call(Request):
     async def decide(self, parsed: Parsed, target: Target) -> Decision:
         self.log(model=target.name)
         started = time.monotonic()
-        decision = await self.decider.run(parsed, target, self.tenant)
+        with self.app.state.access.turns.interactive():
+            decision = await self.decider.run(parsed, target, self.tenant)
         seconds, pool = time.monotonic() - started, target.pool.served_name
-        self.app.state.metrics.record_decision(pool, decision, seconds, bool(target.task))
+        self.metrics.latency.observe(
+            seconds, {"stage": "task" if target.task else "total", "pool": pool}
+        )
+        self.metrics.record_answers(pool, decision, bool(target.task))
         verdicts = Counter(answer.certainty.verdict for answer in decision.answers.values())
         self.log(verdicts=verdicts, input_tokens=decision.usage.input_tokens)
         return decision

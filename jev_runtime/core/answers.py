@@ -36,6 +36,7 @@ class Answer(Struct, frozen=True):
     warning: str | None = None
     selected: tuple[int, ...] | None = None  # a set's tags that apply
     passages: tuple[Span, ...] | None = None  # what was read of a state that was too long
+    reads: tuple[tuple[float, ...], ...] = ()  # each one's probabilities, if there were several
 
     @property
     def chosen(self) -> tuple[int, ...]:

@@ -5,19 +5,23 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from jev_runtime.core.concurrency import gather_or_cancel
 from jev_runtime.core.errors import CannotRead, Excess
 from jev_runtime.core.languages import Language, Languages
 from jev_runtime.core.questions import MAX_OPTIONS, Content, Context, Question, option_texts
 from jev_runtime.core.resampling import ENCODER_METHOD
 from jev_runtime.core.shortlists import Shortlist
+from jev_runtime.core.vectors import Array, Vectors
 
 # Of a state that is compared with options. A vector of more would say little, and take long.
 MOST_CHARACTERS = 32_000
 
 
 class Matcher(Protocol):
+    async def encode(self, texts: Sequence[Content]) -> Vectors: ...
+
     async def match(
-        self, state: Content, options: Sequence[str], cache_salt: str | None
+        self, state: Content, vector: Array, options: Sequence[str], cache_salt: str | None
     ) -> list[float]:
         """The encoder's likeness of the state to each option."""
 
@@ -43,14 +47,24 @@ class Assistance(Struct, frozen=True):
             and len(context.state.text) <= MOST_CHARACTERS
         )
 
-    async def rank(self, question: Question, context: Context, encoder: Matcher) -> Shortlist:
-        if (size := len(context.state.text)) > MOST_CHARACTERS:
+    async def rank(
+        self,
+        questions: Sequence[Question],
+        context: Context,
+        encoder: Matcher,
+        vectors: dict[Content, Array],
+    ) -> list[Shortlist]:
+        """`vectors` are those that the decision has already, and gain the state's."""
+        state, salt = context.state, context.cache_salt
+        if (size := len(state.text)) > MOST_CHARACTERS:
             message = (
                 f"the state has {size} characters, and a shortlist's limit is {MOST_CHARACTERS}"
             )
-            raise CannotRead(message, question, Excess(size, MOST_CHARACTERS, "characters"))
-        likeness = await encoder.match(context.state, option_texts(question), context.cache_salt)
-        return Shortlist.of(likeness, self.shortlist)
+            raise CannotRead(message, questions[0], Excess(size, MOST_CHARACTERS, "characters"))
+        if state not in vectors:
+            [vectors[state]] = (await encoder.encode([state])).rows
+        matching = (encoder.match(state, vectors[state], option_texts(q), salt) for q in questions)
+        return [Shortlist.of(found, self.shortlist) for found in await gather_or_cancel(matching)]
 
 
 def is_shortlisted(question: Question, method: int, above: int) -> bool:

@@ -21,11 +21,10 @@ from jev_runtime.core.errors import CannotRead, Overloaded, Unavailable
 from jev_runtime.core.escalation import Escalation
 from jev_runtime.core.plans import Plan, plan_reads
 from jev_runtime.core.query import Query
-from jev_runtime.core.questions import Content, Context, Question
+from jev_runtime.core.questions import Context, Question
 from jev_runtime.core.reads import Ask, RawAsk, RawRead, Read, Round, Thought
 from jev_runtime.core.resampling import Policy
 from jev_runtime.core.shortlists import NO_STATE
-from jev_runtime.core.vectors import Vectors
 
 # Re-reads and escalation get this share of the time left, so that a reply still goes out.
 OPTIONAL_SHARE = 0.9
@@ -36,6 +35,8 @@ Answers = dict[Question, Answer]
 class Backend(Matcher, Protocol):
     """The models and the coordinator. Every method may raise `CannotRead` or `Unavailable`."""
 
+    def replicas(self, pool: str) -> int: ...
+
     async def read(self, context: Context, asks: Sequence[Ask]) -> Round: ...
 
     async def think(
@@ -43,8 +44,6 @@ class Backend(Matcher, Protocol):
     ) -> Thought: ...
 
     async def read_raw(self, ask: RawAsk) -> RawRead: ...
-
-    async def encode(self, texts: Sequence[Content]) -> Vectors: ...
 
     async def confirm(self, first: FirstReads) -> AnswerSet: ...
 
@@ -91,7 +90,7 @@ class _Run:
     ) -> None:
         self._query, self._backend, self._ladder = query, backend, ladder
         self._context, self._policy = query.context, query.policy
-        self._assistance = assistance
+        self._assistance, self._vectors = assistance, dict(query.vectors)
         self._usage = Usage()
         self._warnings: list[str] = []
         self._lost_escalation = False  # for a reason that may pass
@@ -106,7 +105,7 @@ class _Run:
 
     async def plan(self, questions: Iterable[Question]) -> Plan:
         return await plan_reads(
-            questions, self._context, self._policy, self._assistance, self._backend
+            questions, self._context, self._policy, self._assistance, self._backend, self._vectors
         )
 
     async def read(self, plan: Plan) -> Answers:

@@ -22,17 +22,17 @@ class FairQueue:
         self._seen: dict[bytes, float] = {}  # the least recent first
 
     @contextmanager
-    def place(self, size: int) -> Iterator[None]:
-        """For the current key. Raises `Overloaded`."""
+    def place(self, size: int, count: int = 1) -> Iterator[None]:
+        """`count` places for the current key, if there is room for one. Raises `Overloaded`."""
         if not self._has_room(key := current_key.get(), size):
             raise Overloaded(self._refusal)
-        self._held[key] += 1
-        self._total += 1
+        self._held[key] += count
+        self._total += count
         try:
             yield
         finally:
-            self._total -= 1
-            self._held[key] -= 1
+            self._total -= count
+            self._held[key] -= count
             if not self._held[key]:
                 del self._held[key]
 

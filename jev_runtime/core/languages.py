@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from jev_runtime.core.questions import Content
@@ -27,6 +28,14 @@ _COUNTED_AS = {
     "zxx": "en",
 }
 _PUNCTUATION = ".,;:!?¿¡()\"'«»“”„"
+_COMMON_WORDS = (
+    # In English alone, and in other languages too.
+    "the and of that this with from have has had been were are not but they their there which "
+    "what when where why how who would could should does did you your my it its it's i'm don't "
+    "can't about after into than then these those our please need some any get",
+    "i a an to in is on for at as be by or do can was we me if so no will",
+)
+_ENGLISH, _EITHER = (frozenset(words.split()) for words in _COMMON_WORDS)
 # As their makers state them, by the models' names.
 _STATED = {
     "google/flan-t5-*": "en",  # its card lists more, which its vocabulary cannot all spell
@@ -82,13 +91,22 @@ def identifier() -> Any:
 
 @lru_cache(64)
 def _identify(text: str) -> Language:
+    if _is_plainly_english(text):  # it spares most texts the identifier's time
+        return Language("en", frozenset(["en"]))
     prose = " ".join(word for word in text.split() if _is_prose(word))
-    ranked = [(_COUNTED_AS.get(code, code), score) for code, score in identifier().rank(prose)]
-    (code, best), margin = ranked[0], max(LEAST_MARGIN, MARGIN_GROWTH * math.sqrt(len(prose)))
+    ranked = identifier().rank(prose)
+    best, margin = ranked[0][1], max(LEAST_MARGIN, MARGIN_GROWTH * math.sqrt(len(prose)))
     if not any(map(str.isascii, prose)):  # a word or two is enough in another script
         margin /= 2
-    possible = frozenset(other for other, score in ranked if best - score < margin)
-    return Language(code, possible)
+    near = takewhile(lambda other: best - other[1] < margin, ranked)
+    possible = [_COUNTED_AS.get(code, code) for code, _ in near]
+    return Language(possible[0], frozenset(possible))
+
+
+def _is_plainly_english(text: str) -> bool:
+    words = text.lower().split() if text.isascii() else []
+    sure, either = (sum(map(known.__contains__, words)) for known in (_ENGLISH, _EITHER))
+    return sure >= max(1, len(words) / 8) and sure + either >= max(3, len(words) / 3)
 
 
 def _is_prose(word: str) -> bool:

@@ -89,9 +89,7 @@ class _Selection:
             spans = self._passages.best(scores, characters)
             excerpt = Content(self._passages.excerpt(spans))
             try:
-                decision = await self._decide(
-                    replace(query, context=replace(query.context, state=excerpt))
-                )
+                decision = await self._decide(query.about(excerpt))
             except CannotRead as error:
                 if (share := _share_that_fits(error)) is None or spans == last:
                     raise

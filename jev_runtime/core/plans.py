@@ -7,13 +7,13 @@ from msgspec.structs import replace
 
 from jev_runtime.core.answers import Answer
 from jev_runtime.core.assistance import Assistance, Matcher, check_readable, unknown_language
-from jev_runtime.core.concurrency import gather_or_cancel
 from jev_runtime.core.languages import Language, language_of
-from jev_runtime.core.questions import Context, Question
+from jev_runtime.core.questions import Content, Context, Question
 from jev_runtime.core.reads import Read, ReadSet
 from jev_runtime.core.resampling import ENCODER_METHOD, Policy, conclude
 from jev_runtime.core.sets import set_answer, tag_question
 from jev_runtime.core.shortlists import Shortlist
+from jev_runtime.core.vectors import Array
 
 
 @dataclass(slots=True)
@@ -72,6 +72,7 @@ async def plan_reads(
     policy: Policy,
     assistance: Assistance | None,
     encoder: Matcher,
+    vectors: dict[Content, Array],
 ) -> Plan:
     plan = Plan(list(dict.fromkeys(questions)))
     if assistance and policy.method >= ENCODER_METHOD:
@@ -86,9 +87,9 @@ async def plan_reads(
             for q in plan.questions
             if assistance.shortlists(q, policy.for_question(q).method) and not context.images
         )
-        ranked = list(dict.fromkeys([*many, *plan.for_encoder]))
-        found = await gather_or_cancel(assistance.rank(q, context, encoder) for q in ranked)
-        plan.shortlists = dict(zip(ranked, found, strict=True))
+        if ranked := list(dict.fromkeys([*many, *plan.for_encoder])):
+            found = await assistance.rank(ranked, context, encoder, vectors)
+            plan.shortlists = dict(zip(ranked, found, strict=True))
     for question in plan.questions:
         if question not in plan.shortlists:
             check_readable(question)

@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from jev_runtime.core.answers import Answer
 from jev_runtime.core.errors import CannotRead
-from jev_runtime.core.questions import MAX_OPTIONS, Context, Links, Overflow, Question
+from jev_runtime.core.questions import MAX_OPTIONS, Content, Context, Links, Overflow, Question
 from jev_runtime.core.resampling import Policy
+from jev_runtime.core.vectors import Array
 
 _LACKING = {
     "think": "cannot think",
@@ -30,7 +32,11 @@ class Query(Struct, frozen=True):
     overflow: Overflow = "refuse"
     record: bool = True
     known: Mapping[str, Answer] = {}  # answers that need no read
+    vectors: Mapping[Content, Array] = {}  # that the encoder has given already
     caller: str = ""  # tells one key from another, and is safe to show
+
+    def about(self, state: Content) -> "Query":
+        return replace(self, context=replace(self.context, state=state))
 
 
 class Abilities(Struct, frozen=True):

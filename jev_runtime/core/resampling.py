@@ -72,7 +72,9 @@ def conclude(read_set: ReadSet, policy: Policy, cut_short: Reason | None = None)
         verdict=verdict,
         reason=reason,
     )
-    return Answer(tally.mean, certainty, read_set.unreadable)
+    return Answer(
+        tally.mean, certainty, read_set.unreadable, reads=tuple(tally.rows) if reread else ()
+    )
 
 
 class _Tally:

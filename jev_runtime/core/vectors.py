@@ -2,12 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-LEAST_PROBE_COSINE = 0.998  # allows for another processor, but not for another model
+LEAST_PROBE_COSINE = 0.998  # allows for another processor or runtime, but not for another model
 
 
 class Vectors(Struct, frozen=True):
@@ -17,3 +18,7 @@ class Vectors(Struct, frozen=True):
 
 def same_encoder(probe: Array, other: Array) -> bool:
     return probe.shape == other.shape and float(probe @ other) >= LEAST_PROBE_COSINE
+
+
+def unit(vectors: Array) -> Array:
+    return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-9))

@@ -1,9 +1,7 @@
 """The one object that decides, behind the ingress or in a caller's own process."""
 
 import asyncio
-import hashlib
-import hmac
-import random
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -16,16 +14,15 @@ from jev_runtime.core.decide import Backend
 from jev_runtime.core.errors import (
     BadSettings,
     CannotRead,
-    InvalidRequest,
-    Location,
     RequestError,
     clip,
 )
-from jev_runtime.core.query import Query
-from jev_runtime.core.questions import Content, Question
+from jev_runtime.core.questions import Content
 from jev_runtime.core.reads import RawAsk, RawRead
 from jev_runtime.core.validation import validate
-from jev_runtime.decider.limits import check_length, check_limits
+from jev_runtime.core.vectors import Vectors
+from jev_runtime.decider.asking import Asking, cache_salt, located
+from jev_runtime.decider.limits import check_length
 from jev_runtime.decider.local import LocalBackend
 from jev_runtime.decider.pools import served_pools
 from jev_runtime.decider.target import Target, task_reads
@@ -35,10 +32,7 @@ from jev_runtime.protocols.json_text import parse_json
 from jev_runtime.settings.application import Pool, Settings
 from jev_runtime.settings.config_file import read_config, settings_of
 from jev_runtime.settings.keys import Keys, digest_of_key
-from jev_runtime.tasks.answering import decide_with
 from jev_runtime.tasks.service import Tasks
-
-_lots = random.Random()
 
 
 class Decider:
@@ -103,27 +97,26 @@ class Decider:
             raise RequestError(404, "not_found_error", message)
         return Target(pool.served_name, pool, settings.reads)
 
-    def parse(
-        self, request: jev.SystemOneRequest, files: dict[str, bytes], target: Target
-    ) -> Parsed:
+    def parse(self, request: jev.Questions, files: dict[str, bytes], target: Target) -> Parsed:
+        built = None
         if not request.questions:
             request.questions = target.task.version.definition.questions if target.task else {}
-        return jev.parse(request, files, target.reads, self.settings.limits)
+            built = target.questions
+        return jev.parse(request, files, target.reads, self.settings.limits, built)
+
+    def asking(self, parsed: Parsed, target: Target, tenant: bytes) -> Asking:
+        pool = self._pools[target.pool.served_name]
+        recorder = self.tasks.recorder if self.tasks else None
+        return Asking(parsed, target, tenant, pool, self.settings.limits, recorder)
 
     async def run(self, parsed: Parsed, target: Target, tenant: bytes) -> Decision:
         """What every wire format calls."""
-        if not parsed.query.questions:
-            raise InvalidRequest.at(("questions",), "Field required", "missing")
-        name, context = target.pool.served_name, parsed.query.context
-        check_limits(parsed, self.settings.limits, self._pools[name].assistance)
-        context = replace(context, pool=name, cache_salt=cache_salt(tenant, context.cache_salt))
-        caller = hashlib.sha256(tenant).hexdigest()[:16] if tenant else ""
-        query, pool = replace(parsed.query, context=context, caller=caller), self._pools[name]
-        try:
-            decision = await (self._with_task(target, query) if target.task else pool.ask(query))
-        except CannotRead as error:
-            raise _located(error, parsed) from None
-        return replace(decision, warnings=(*parsed.warnings, *decision.warnings))
+        asking, state = self.asking(parsed, target, tenant), parsed.query.context.state
+        [seen] = await asking.look([state], await asking.encode([state]))
+        return await asking.decide(state, seen)
+
+    async def encode(self, texts: Sequence[Content]) -> Vectors:
+        return await self._pools[self.settings.default_pool.served_name].encode(texts)
 
     async def read_raw(self, ask: RawAsk, pool: Pool, tenant: bytes) -> RawRead:
         limits = self.settings.limits
@@ -134,24 +127,7 @@ class Decider:
             async with asyncio.timeout(limits.deadline_seconds):
                 return await self._backend.read_raw(ask)
         except CannotRead as error:
-            raise _located(error, None) from None
-
-    async def _with_task(self, target: Target, query: Query) -> Decision:
-        assert self.tasks and target.task
-        task, context, pool = target.task, query.context, self._pools[query.context.pool]
-        keeps = query.record and not (context.images or context.is_empty)
-        audit = (
-            keeps
-            and task.version.definition.follows
-            and _lots.random() < task.version.definition.audit
-        )
-        decision, outcomes = await decide_with(task, query, pool, target.teaches, audit)
-        if not (keeps and outcomes):
-            return decision
-        if context.instructions != Content.of(target.reads.instructions):
-            # A caller who can only decide must not be able to dictate what is taught.
-            outcomes = {id_: found._replace(from_teacher=False) for id_, found in outcomes.items()}
-        return replace(decision, id=self.tasks.recorder.note(task, context.state, outcomes, audit))
+            raise located(error, None) from None
 
     async def _decide(self, body: bytes) -> jev.SystemOneResponse:
         # From JSON, so that a value means here what it would mean to the service.
@@ -159,24 +135,3 @@ class Decider:
         target = await self.target(request.model, self._tenant)
         decision = await self.run(self.parse(request, {}, target), target, self._tenant)
         return jev.response(request, decision, target.name)
-
-
-def cache_salt(tenant: bytes, asked: str | None) -> str | None:
-    """No salt that a caller chooses can reach another key's cache."""
-    if not tenant and asked is None:
-        return None
-    return hmac.new(tenant, (asked or "").encode(), "sha256").hexdigest()
-
-
-def _located(error: CannotRead, parsed: Parsed | None) -> InvalidRequest:
-    where: Location = (str(error.subject),)
-    if parsed and isinstance(error.subject, Question):
-        as_sent, questions = (
-            replace(error.subject, given=Content(), method=None),
-            parsed.query.questions,
-        )
-        # A task's question is read in the task's wording, which the request may not have.
-        where = next(
-            (parsed.locations[i] for i in questions if questions[i] == as_sent), ("questions",)
-        )
-    return InvalidRequest.at(where, error.message, excess=error.excess)

@@ -7,7 +7,8 @@ from jev_runtime.protocols.fields import Parsed
 from jev_runtime.settings.sections import LimitSettings
 
 
-def check_limits(parsed: Parsed, limits: LimitSettings, assistance: Assistance | None) -> None:
+def check_limits(parsed: Parsed, limits: LimitSettings, assistance: Assistance | None) -> int:
+    """Returns the characters of its texts other than the state."""
     query, policy = parsed.query, parsed.query.policy
     count = len(query.questions)
     check_limit(("questions",), "there are {}", count, limits.questions, "questions")
@@ -19,7 +20,7 @@ def check_limits(parsed: Parsed, limits: LimitSettings, assistance: Assistance |
         (field,), f"{count} questions may take {{}} reads", count * each, limits.reads, "reads"
     )
 
-    characters = len(query.context.state.text) + len(query.context.instructions.text)
+    characters = len(query.context.instructions.text)
     for id_, question in query.questions.items():
         options = question.options
         check_limit(
@@ -27,7 +28,8 @@ def check_limits(parsed: Parsed, limits: LimitSettings, assistance: Assistance |
         )
         characters += len(question.instructions.text)
         characters += sum(len(o.name) + len(o.description.text) for o in options)
-    check_length(characters, limits)
+    check_length(characters + len(query.context.state.text), limits)
+    return characters
 
 
 def check_length(characters: int, limits: LimitSettings) -> None:

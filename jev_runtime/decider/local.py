@@ -9,7 +9,7 @@ from jev_runtime.core.errors import Unavailable
 from jev_runtime.core.questions import Content, Context, Question
 from jev_runtime.core.reads import Ask, RawAsk, RawRead, Round, Thought
 from jev_runtime.core.resampling import Policy
-from jev_runtime.core.vectors import Vectors
+from jev_runtime.core.vectors import Array, Vectors
 from jev_runtime.engines.contract import Engine, Reports
 from jev_runtime.engines.encoder.settings import Encoder, EncoderSettings
 from jev_runtime.settings.application import Pool
@@ -34,6 +34,9 @@ class LocalBackend:
             self._encoder.close()
         self._encoder = self._encoder_settings = None
 
+    def replicas(self, pool: str) -> int:
+        return 1
+
     async def read(self, context: Context, asks: Sequence[Ask]) -> Round:
         return await self._engine(context.pool).read(context, asks)
 
@@ -47,9 +50,9 @@ class LocalBackend:
         return await (await self._loaded_encoder()).encode(texts)
 
     async def match(
-        self, state: Content, options: Sequence[str], cache_salt: str | None
+        self, state: Content, vector: Array, options: Sequence[str], cache_salt: str | None
     ) -> list[float]:
-        return await (await self._loaded_encoder()).match(state, options, cache_salt)
+        return await (await self._loaded_encoder()).match(state, vector, options, cache_salt)
 
     async def confirm(self, first: FirstReads) -> AnswerSet:
         return await coordination.confirm(first, self.read)

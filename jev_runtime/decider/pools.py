@@ -1,14 +1,16 @@
 """One pool as a decision sees it: with its ladder of stronger pools, and the profiles."""
 
 import asyncio
+import math
 from collections.abc import Collection, Sequence
 from itertools import takewhile
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from jev_runtime.core.answers import Decision
+from jev_runtime.core.answers import Decision, Usage
 from jev_runtime.core.assistance import Assistance
+from jev_runtime.core.bulk import BulkQueue, Company, is_bulk
 from jev_runtime.core.decide import Backend, decide
 from jev_runtime.core.escalation import Budget, Escalation
 from jev_runtime.core.languages import identifier, language_of
@@ -19,6 +21,9 @@ from jev_runtime.core.questions import Content
 from jev_runtime.core.vectors import Vectors
 from jev_runtime.settings.application import Pool, Settings
 from jev_runtime.settings.watched import Watched
+
+# Of a pool's places. The first is enough to scale it up, yet short of shedding re-reads.
+BULK_SHARE, BULK_SHARE_IN_COMPANY = 0.6, 0.06
 
 
 class ServedPool:
@@ -46,6 +51,7 @@ class ServedPool:
             )
             self.identity["shortlisting"] = {"encoder": encoder.model, "above": above, "size": size}
             identifier()  # now, so that no request waits for it
+        self._company, self._bulk = Company(), BulkQueue(self._bulk_places)
         self._seconds = settings.limits.deadline_seconds
         # Under a budget, what escalates depends on other traffic, and so cannot be measured.
         self._sure_ladder = list(takewhile(lambda step: step.budget.share == 1, ladder))
@@ -90,10 +96,29 @@ class ServedPool:
         return setup_of(alone, self, self._steps[: len(self._sure_ladder)])
 
     async def _decide(self, query: Query, ladder: Sequence[Escalation]) -> Decision:
-        if query.overflow == "refuse":
-            return await decide(query, self._backend, self._seconds, ladder, self.assistance)
+        if query.known.keys() == query.questions.keys() and not (query.links or query.think):
+            return Decision({id_: query.known[id_] for id_ in query.questions}, Usage(), ())
+        if not is_bulk.get():
+            self._company.note()
+            return await self._read(query, ladder, self._seconds)
         clock = asyncio.get_running_loop().time
-        deadline = clock() + self._seconds
+        async with asyncio.timeout_at(deadline := clock() + self._seconds):
+            await self._bulk.enter()
+        try:
+            return await self._read(query, ladder, deadline - clock())
+        finally:
+            self._bulk.leave()
+
+    def _bulk_places(self) -> int:
+        replicas = max(1, self._backend.replicas(self._pool.served_name))
+        share = BULK_SHARE_IN_COMPANY if self._company else BULK_SHARE
+        return math.ceil(share * replicas * self._pool.replicas.max_ongoing_requests)
+
+    async def _read(self, query: Query, ladder: Sequence[Escalation], seconds: float) -> Decision:
+        if query.overflow == "refuse":
+            return await decide(query, self._backend, seconds, ladder, self.assistance)
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + seconds
 
         async def in_time(part: Query) -> Decision:
             return await decide(part, self._backend, deadline - clock(), ladder, self.assistance)

@@ -5,13 +5,19 @@ import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from typing import Generic, TypeVar
 
+from jev_runtime.core.bulk import Company, is_bulk
 from jev_runtime.engines.contract import Reports
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+BULK_EVERY = 8  # batches, however many interactive prompts wait
+SMALLER = 8  # times, are batches of bulk work beside interactive requests
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,50 +27,96 @@ class _Waiter(Generic[Item, Result]):
     result: asyncio.Future[Result]
 
 
+class _Line(Generic[Item, Result]):
+    """Callers take turns, so one with many prompts cannot hold up one with few."""
+
+    def __init__(self) -> None:
+        self.by_caller: dict[object, list[_Waiter[Item, Result]]] = {}  # the next first
+        self.running: set[asyncio.Task[None]] = set()
+
+    def take(self, tokens: int, alike: bool) -> list[_Waiter[Item, Result]]:
+        waiting = [w for some in self.by_caller.values() for w in some if not w.result.done()]
+        waiting = [w for w in waiting if w.length == waiting[0].length] if alike else waiting
+        batch = [waiting[index] for index in choose_batch([w.length for w in waiting], tokens)]
+        taken = set(map(id, batch))
+        first, *others = self.by_caller.items()
+        self.by_caller = {
+            caller: left
+            for caller, some in (*others, first)
+            if (left := [w for w in some if id(w) not in taken and not w.result.done()])
+        }
+        return batch
+
+
 class Batcher(Generic[Item, Result]):
     """Never waits for company: a batch is whatever came in while the last one ran.
 
-    Callers take turns, so one with many prompts cannot hold up one with few.
+    `lanes` batches run at once. With `alike`, a batch's prompts are all of one length.
     """
 
     def __init__(
-        self, run: Callable[[list[Item]], list[Result]], batch_tokens: int, reports: Reports
+        self,
+        run: Callable[[list[Item]], list[Result]],
+        batch_tokens: int,
+        reports: Reports,
+        lanes: int = 1,
+        alike: bool = False,
     ) -> None:
-        self._run = run
-        self._batch_tokens = batch_tokens
-        self._reports = reports
-        self._waiting: dict[object, list[_Waiter[Item, Result]]] = {}  # by caller, next first
-        self._thread = ThreadPoolExecutor(1, "model")
-        self._worker: asyncio.Task[None] | None = None
+        self._run, self._batch_tokens, self._reports = run, batch_tokens, reports
+        self._lanes, self._alike = lanes, alike
+        self._interactive, self._bulk = _Line[Item, Result](), _Line[Item, Result]()
+        self._company, self._bulk_passed_over = Company(), 0
+        self._threads = ThreadPoolExecutor(lanes, "model")
+        self._due = False
 
     async def submit(self, item: Item, length: int, caller: object) -> Result:
-        result: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
-        self._waiting.setdefault(caller, []).append(_Waiter(item, length, result))
-        if self._worker is None or self._worker.done():
-            self._worker = asyncio.create_task(self._work())
-        return await result
+        return await self.enqueue(item, length, caller)
+
+    def enqueue(self, item: Item, length: int, caller: object) -> asyncio.Future[Result]:
+        loop = asyncio.get_running_loop()
+        result: asyncio.Future[Result] = loop.create_future()
+        waiter = _Waiter(item, length, result)
+        line = self._bulk if is_bulk.get() else self._interactive
+        line.by_caller.setdefault(caller, []).append(waiter)
+        if not self._due:  # after the rest of this caller's prompts
+            self._due = True
+            loop.call_soon(self._fill_lanes)
+        return result
 
     def close(self) -> None:
-        self._thread.shutdown(wait=False, cancel_futures=True)
+        self._threads.shutdown(wait=False, cancel_futures=True)
 
-    async def _work(self) -> None:
-        while waiting := self._still_waiting():
-            first = next(iter(self._waiting))
-            chosen = choose_batch([waiter.length for waiter in waiting], self._batch_tokens)
-            await self._serve([waiting[index] for index in chosen])
-            self._waiting[first] = self._waiting.pop(first)
+    def _fill_lanes(self) -> None:
+        self._due = False
+        while (line := self._next_line()) is not None:
+            giving_way = line is self._bulk and self._company
+            tokens = self._batch_tokens // (SMALLER if giving_way else 1)
+            if batch := line.take(tokens, self._alike):
+                line.running.add(running := asyncio.create_task(self._serve(batch)))
+                running.add_done_callback(partial(self._ended, line))
 
-    def _still_waiting(self) -> list[_Waiter[Item, Result]]:
-        self._waiting = {
-            caller: left
-            for caller, waiters in self._waiting.items()
-            if (left := [waiter for waiter in waiters if not waiter.result.done()])
-        }
-        return [waiter for waiters in self._waiting.values() for waiter in waiters]
+    def _next_line(self) -> _Line[Item, Result] | None:
+        interactive, bulk = self._interactive, self._bulk
+        if len(interactive.running) + len(bulk.running) >= self._lanes:
+            return None
+        if interactive.by_caller:
+            self._company.note()
+        # Beside interactive requests, a lane is kept free for them.
+        ready = bulk.by_caller and len(bulk.running) < max(1, self._lanes - bool(self._company))
+        if interactive.by_caller and not (ready and self._bulk_passed_over >= BULK_EVERY):
+            self._bulk_passed_over += bool(ready)
+            return interactive
+        self._bulk_passed_over = 0
+        return bulk if ready else None
+
+    def _ended(self, line: _Line[Item, Result], running: asyncio.Task[None]) -> None:
+        line.running.remove(running)
+        if not running.cancelled():
+            self._fill_lanes()
 
     async def _serve(self, batch: list[_Waiter[Item, Result]]) -> None:
         try:
-            running = self._thread.submit(self._run, [waiter.item for waiter in batch])
+            running = self._threads.submit(self._run, [waiter.item for waiter in batch])
             results = await asyncio.wrap_future(running)
             self._reports.progress()
             self._reports.batch(len(batch))

@@ -13,22 +13,23 @@ from jev_runtime.tasks.version import Version
 SAME_TEXT = 0.9999  # the least cosine of a text to its own stored vector
 
 
-class Verdict(NamedTuple):
+class Outcome(NamedTuple):
     serves: bool
     note: str
 
 
-def judge(new: Result, old: Version, alarms: Alarms, automatic: bool) -> Verdict:
+def judge(new: Result, old: Version, alarms: Alarms, automatic: bool) -> Outcome:
     before, after = old.manifest.learned, new.version.manifest.learned
     had = max((learned.quality.examples for learned in before.values()), default=0)
     has = max(learned.quality.examples for learned in after.values())
     note = f"{'By itself' if automatic else 'On request'}, from {has} examples ({has - had:+})."
     shared = sorted(before.keys() & after.keys())
     if not shared or not same_encoder(old.probe, new.version.probe):
-        return Verdict(True, note)
+        return Outcome(True, note)
 
     rows = old_right = new_right = 0
-    for id_ in shared:
+    # After a change of runtime, no vector shows which rows the old heads were trained on.
+    for id_ in shared if old.probe @ new.version.probe >= SAME_TEXT else ():
         tried = new.tried[id_]
         unseen = _unseen(
             new.texts.vectors[tried.rows.places], old.exemplars[old.heads[id_].members]
@@ -50,8 +51,8 @@ def judge(new: Result, old: Version, alarms: Alarms, automatic: bool) -> Verdict
     }
     certified = {id_ for id_ in shared if after[id_].threshold is not None}
     if lost := sound - certified:
-        return Verdict(not automatic, f"{note} It cannot certify {min(lost)!r}, as that one did.")
-    return Verdict(not automatic or new_right >= old_right, note)
+        return Outcome(not automatic, f"{note} It cannot certify {min(lost)!r}, as that one did.")
+    return Outcome(not automatic or new_right >= old_right, note)
 
 
 def _unseen(vectors: Array, seen: Array) -> Array:

@@ -14,7 +14,7 @@ from jev_runtime.core.errors import CannotRead, Unavailable
 from jev_runtime.core.profiles import digest_of, question_digest
 from jev_runtime.core.questions import Content
 from jev_runtime.core.vectors import Array, Vectors, same_encoder
-from jev_runtime.decider.decider import cache_salt
+from jev_runtime.decider.asking import cache_salt
 from jev_runtime.decider.pools import ServedPool
 from jev_runtime.decider.target import task_reads
 from jev_runtime.learner.examples import Examples
@@ -71,7 +71,9 @@ class Sources:
         self, texts: Sequence[Content], step: str = "reading the examples"
     ) -> Vectors:
         probe = (await _patiently(self._pool.encode)([Content("probe")])).probe
-        method = digest_of([self.encoder, np.signbit(probe).tolist()])
+        method = digest_of(
+            [self.encoder, probe.round(3).tolist()]
+        )  # another runtime's are not reused
         keys = [computed_keys(text)[0] for text in texts]
         kept = await self._kept(method, keys)
         # By length, so that a batch needs little padding.

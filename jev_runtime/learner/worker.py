@@ -9,6 +9,7 @@ from contextlib import suppress
 from itertools import count
 from typing import get_args
 
+from jev_runtime.core.bulk import is_bulk
 from jev_runtime.core.concurrency import gather_or_cancel
 from jev_runtime.core.decide import Backend
 from jev_runtime.core.errors import CannotRead, JevError, Unavailable
@@ -47,6 +48,7 @@ class Worker:
 
     async def run(self) -> None:
         """Until it is cancelled."""
+        is_bulk.set(True)
         await gather_or_cancel([self._keep_house(), *(self._take_turns() for _ in range(AT_ONCE))])
 
     async def _keep_house(self) -> None:
@@ -94,12 +96,12 @@ class Worker:
     async def _publish(self, task: TaskRow, sources: Sources) -> None:
         serving, examples = await sources.load()
         result = await learn(sources, serving.definition, examples)
-        verdict = await asyncio.to_thread(
+        outcome = await asyncio.to_thread(
             judge, result, serving, sources.alarms, bool(task.automatic)
         )
         stored = await asyncio.to_thread(result.version.stored)
         await self._store.publish(
-            task, stored, "learned" if verdict.serves else "rejected", verdict.note
+            task, stored, "learned" if outcome.serves else "rejected", outcome.note
         )
         # The task is `ready` only once every ingress has it. Even a rejected head has seen the
         # newest labels, and so knows best which are still lacking.

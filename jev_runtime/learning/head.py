@@ -36,7 +36,11 @@ class Head:
     @property
     def untaught(self) -> Array:
         """Which options have only their name."""
-        return np.asarray(np.diff(self.starts, append=len(self.members)) == 1)
+        return np.asarray(self._ends - self.starts == 1)
+
+    @property
+    def _ends(self) -> Array:
+        return np.concatenate([self.starts[1:], [len(self.members)]]).astype(int)
 
     def predict(
         self, vectors: Array, likeness: Array, spellings: Sequence[Spelling]
@@ -51,7 +55,7 @@ class Head:
     def scores(self, vectors: Array, likeness: Array, spellings: Sequence[Spelling]) -> Array:
         """By text, option and kind of score."""
         nearest = np.maximum.reduceat(likeness[:, self.members], self.starts, axis=1)
-        named = likeness[:, self.members[np.roll(self.starts, -1) - 1]]
+        named = likeness[:, self.members[self._ends - 1]]
         weighted = (tf_idf(spelling, self.vocabulary, self.rarity) for spelling in spellings)
         spelt = np.array([weights @ self.spelling[places] for places, weights in weighted])
         level = vectors @ self.level[:-1] + self.level[-1]

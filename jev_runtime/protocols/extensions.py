@@ -26,6 +26,7 @@ class CertaintyFields(TypedDict):
 class AnswerFields(TypedDict):
     x_certainty: CertaintyFields
     x_passages: NotRequired[list[list[int]]]
+    x_reads: NotRequired[list[list[float]]]
 
 
 class DecisionFields(TypedDict):

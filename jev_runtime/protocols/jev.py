@@ -96,14 +96,20 @@ class Asset(WireModel):
     part: str | None = Field(None, description="The multipart body's part that holds the file.")
 
 
-class SystemOneRequest(ReadFields):
-    multipart: ClassVar[bool] = True
+class Questions(ReadFields):
+    """What a request for one state shares with one for many."""
 
     model: str | None = Field(None, description=MODEL_HELP)
-    state: Text = Field(description="What the questions are about.")
     questions: OrTheTasks[dict[str, AnyQuestion]] = Field(
         default_factory=left_out, validate_default=True, description="By ids of your choice."
     )
+    explain: bool | None = Field(None, description="Adds each read's probabilities, as x_reads.")
+
+
+class SystemOneRequest(Questions):
+    multipart: ClassVar[bool] = True
+
+    state: Text = Field(description="What the questions are about.")
     assets: dict[Annotated[str, Field(min_length=1, max_length=256)], Asset] | None = Field(
         None, description="Images, each shown wherever its key stands in a text."
     )
@@ -173,22 +179,25 @@ def request_body(state: Any, questions: Any, task: str | None = None, **fields: 
 
 
 def parse(
-    request: SystemOneRequest,
+    request: Questions,
     files: dict[str, bytes],
     defaults: ReadSettings,
     limits: LimitSettings,
+    built: dict[str, Question] | None = None,
 ) -> Parsed:
+    """`built` are its questions, if they are a task's. A batch gets an empty state."""
+    one = request if isinstance(request, SystemOneRequest) else None
     locations: dict[str, Location] = {id_: ("questions", id_) for id_ in request.questions}
-    questions = {id_: asked.question() for id_, asked in request.questions.items()}
+    questions = built or {id_: asked.question() for id_, asked in request.questions.items()}
     questions, links = link(request.questions, questions, locations)
 
-    attachments, assets = Attachments(limits), request.assets or {}
+    attachments, assets = Attachments(limits), (one and one.assets) or {}
     for placeholder, asset in assets.items():
         attachments.name(placeholder, _attach(asset, files, attachments, ("assets", placeholder)))
     claimed = {asset.part for asset in assets.values()}
     loose = [attachments.add_file(data, (n,)) for n, data in files.items() if n not in claimed]
 
-    state = Content.of(request.state)
+    state = Content.of(one and one.state)
     query = request.query(state, questions, links, attachments, defaults, loose)
     warnings = unknown_field_warnings(request)
     if blank := [id_ for id_, question in questions.items() if _asks_nothing(question)]:
@@ -212,11 +221,12 @@ def _asks_nothing(question: Question) -> bool:
     return question.kind == "noul" and not any(texts)
 
 
-def response(request: SystemOneRequest, decision: Decision, model: str) -> SystemOneResponse:
+def response(request: Questions, decision: Decision, model: str) -> SystemOneResponse:
     return {
         "model": model,
         "answers": {
-            id_: _answer(request.questions[id_], answer) for id_, answer in decision.answers.items()
+            id_: _answer(request.questions[id_], answer, bool(request.explain))
+            for id_, answer in decision.answers.items()
         },
         "usage": {
             "input_tokens": decision.usage.input_tokens,
@@ -243,8 +253,10 @@ def error_response(error: RequestError) -> ErrorResponse:
     return {"detail": {"error_type": error.kind, "message": error.message, **numbers}}
 
 
-def _answer(asked: AnyQuestion, answer: Answer) -> AnyAnswer:
+def _answer(asked: AnyQuestion, answer: Answer, explain: bool) -> AnyAnswer:
     probabilities, fields = answer.probabilities, answer_fields(answer)
+    if explain and answer.reads:
+        fields["x_reads"] = list(map(list, answer.reads))
     if asked.type == "noul":
         return {"type": "noul", "noul": probabilities[0], **fields}
     if asked.type == "choice":

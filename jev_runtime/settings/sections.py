@@ -53,6 +53,7 @@ class LimitSettings(Section):
     body_seconds: Seconds = 30
     deadline_seconds: Seconds = 120
     nesting: Annotated[int, Field(ge=8, le=128)] = 64
+    batch_states: Count = 256
     questions: Count = 512
     options: Annotated[int, Field(ge=1, le=MAX_SHORTLISTED)] = MAX_OPTIONS
     reads: Count = 4096
@@ -68,6 +69,7 @@ class LimitSettings(Section):
     record_queue_bytes: Count = 64 << 20  # that one ingress has yet to write
     task_versions: Count = 100  # older ones are dropped
     task_file_bytes: Count = 256 << 20
+    file_rows: Count = 100_000  # of a table that is uploaded
     task_memory_bytes: Count = 1 << 30  # of the versions that one ingress holds
 
 
@@ -99,7 +101,7 @@ class EngineReplicas(Replicas):
 
 
 class EncoderReplicas(Replicas):
-    target_ongoing_requests: Count = 64
+    target_ongoing_requests: Count = 8  # each holds many texts
     max_ongoing_requests: Count = 256
     num_gpus: Annotated[float, Field(ge=0)] = 0
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from msgspec.structs import replace
 
@@ -13,15 +13,15 @@ from jev_runtime.core.profiles import Setup, changes_for, tempered
 from jev_runtime.core.query import Query
 from jev_runtime.core.questions import Content, Links, Question
 from jev_runtime.core.resampling import entropy
-from jev_runtime.core.vectors import Vectors, same_encoder
+from jev_runtime.core.vectors import Array, Vectors, same_encoder
 from jev_runtime.tasks.cache import Loaded
 from jev_runtime.tasks.guessing import Guess, guesses_of
 from jev_runtime.tasks.manifest import Learned
 from jev_runtime.tasks.matching import Match, as_in_task, as_sent, find_matches
 from jev_runtime.tasks.outcomes import Outcome
-from jev_runtime.tasks.version import Version
 
 SURE = 0.8  # the least probability of a `confident` learned answer, without a certified threshold
+MOST_INLINE = 20_000  # characters that the heads read on the event loop
 
 
 class TaskPool(Protocol):
@@ -41,46 +41,98 @@ class TaskPool(Protocol):
     def setup(self, query: Query) -> Setup: ...
 
 
-async def decide_with(
-    task: Loaded, query: Query, pool: TaskPool, teaches: bool, audit: bool
-) -> tuple[Decision, dict[str, Outcome]]:
-    """`teaches` if the pool is the task's teacher. The outcomes are by the task's ids."""
-    run = _Run(task, query, pool, teaches)
-    await run.ask_heads()
-    decision = await run.ask_pool(audit)
-    answers, outcomes = dict(decision.answers), {}
-    for id_, match in run.matches.items():
-        if id_ in answers:
-            outcomes[match.id] = run.outcome(id_, decision)
-            answers[id_] = as_sent(outcomes[match.id].served, match)
-    warnings = (*run.warnings, *decision.warnings)
-    return replace(decision, answers=answers, warnings=warnings), outcomes
+class Seen(NamedTuple):
+    """What a task's heads made of one state."""
+
+    guesses: Mapping[str, Guess] = {}  # by the request's ids
+    vector: Array | None = None
+    warning: str | None = None
 
 
-class _Run:
-    """The steps of `decide_with`. Everything here goes by the request's ids."""
+class TaskQuery:
+    """A request's questions as its task sees them, for any number of states.
+
+    Everything here goes by the request's ids.
+    """
 
     def __init__(self, task: Loaded, query: Query, pool: TaskPool, teaches: bool) -> None:
-        self._task, self._pool, self._teaches = task, pool, teaches
+        """`teaches` if the pool is the task's teacher."""
+        self.task, self.pool, self.teaches = task, pool, teaches
         own, learned = task.version.definition.asked, task.version.manifest.learned
         # One that is asked with other answers in view is another question.
         free = {
             i: q for i, q in query.questions.items() if not query.links.get(i, Links()).depends_on
         }
         self.matches = find_matches(free, own)
-        self._ids = {id_: match.id for id_, match in self.matches.items() if match.id in learned}
-        self._plans = {id_: learned[own_id] for id_, own_id in self._ids.items()}
-        self._measured: Collection[str] = self.matches if teaches else self._plans
+        self.ids = {id_: match.id for id_, match in self.matches.items() if match.id in learned}
+        self.plans = {id_: learned[own_id] for id_, own_id in self.ids.items()}
+        self.measured: Collection[str] = self.matches if teaches else self.plans
         query = as_in_task(query, self.matches, own)
-        self._query = query if teaches else _as_measured(query, self._plans)
+        self.query = query if teaches else _as_measured(query, self.plans)
         self.warnings = _mismatches(query, self.matches, own)
 
-    async def ask_heads(self) -> None:
-        task, ids = self._task, self._ids
-        self._guesses = await _guess(task.version, self._query, ids, self._pool, self.warnings)
+    async def encode(self, states: Sequence[Content]) -> Vectors | None:
+        """None if no head will look at them."""
+        return (
+            await self.pool.encode(states) if self.ids and not self.query.context.images else None
+        )
+
+    async def look(self, states: Sequence[Content], vectors: Vectors | None) -> list[Seen]:
+        version, warning = self.task.version, None
+        if vectors and same_encoder(vectors.probe, version.probe):
+            if sum(len(state.text) for state in states) > MOST_INLINE:
+                return await asyncio.to_thread(self._guess, states, vectors.rows)
+            return self._guess(states, vectors.rows)
+        if vectors:
+            encoder = version.manifest.encoder
+            warning = (
+                f"the task learned with another encoder, {encoder}, so the pool answered; "
+                "learn again"
+            )
+        elif self.ids:
+            warning = "a task learns from text alone, so the pool answered"
+        return [Seen(warning=warning)] * len(states)
+
+    async def decide(
+        self, state: Content, seen: Seen, audit: bool
+    ) -> tuple[Decision, dict[str, Outcome]]:
+        """The outcomes are by the task's ids."""
+        run = _Run(self, state, seen)
+        decision = await run.ask_pool(audit)
+        answers, outcomes = dict(decision.answers), {}
+        for id_, match in self.matches.items():
+            if id_ in answers:
+                outcomes[match.id] = run.outcome(id_, decision)
+                answers[id_] = as_sent(outcomes[match.id].served, match)
+        warnings = (*run.warnings, *decision.warnings)
+        return replace(decision, answers=answers, warnings=warnings), outcomes
+
+    def _guess(self, states: Sequence[Content], vectors: Array) -> list[Seen]:
+        version, known = self.task.version, self.pool.encoder_languages
+        given = vectors, vectors @ version.exemplars.T, states
+        found = {
+            id_: guesses_of(version.heads[own], self.plans[id_], known, *given)
+            for id_, own in self.ids.items()
+        }
+        return [
+            Seen({id_: guesses[place] for id_, guesses in found.items()}, vector)
+            for place, vector in enumerate(vectors)
+        ]
+
+
+class _Run:
+    """The steps of `TaskQuery.decide`."""
+
+    def __init__(self, asked: TaskQuery, state: Content, seen: Seen) -> None:
+        self._task, self._pool, self._teaches = asked.task, asked.pool, asked.teaches
+        self._ids, self._plans, self._measured = asked.ids, asked.plans, asked.measured
+        vectors = {} if seen.vector is None else {state: seen.vector}
+        self._query = replace(asked.query.about(state), vectors=vectors)
+        self.warnings = [*asked.warnings, *filter(None, [seen.warning])]
+        self._guesses = seen.guesses
         self._heads = {
-            id_: _learned_answer(guess, self._plans[id_], task.may_accept(ids[id_]))
-            for id_, guess in self._guesses.items()
+            id_: _learned_answer(guess, self._plans[id_], self._task.may_accept(self._ids[id_]))
+            for id_, guess in seen.guesses.items()
         }
 
     async def ask_pool(self, audit: bool) -> Decision:
@@ -155,35 +207,6 @@ def _as_measured(query: Query, plans: Mapping[str, Learned]) -> Query:
         if (method := plan.pool_setup.get("method")) in range(1, query.policy.method):
             questions[id_] = replace(questions[id_], method=method)
     return replace(query, questions=questions)
-
-
-async def _guess(
-    version: Version, query: Query, ids: Mapping[str, str], pool: TaskPool, warnings: list[str]
-) -> dict[str, Guess]:
-    """`ids` maps the request's ids to the task's."""
-    if not ids:
-        return {}
-    if query.context.images:
-        warnings.append("a task learns from text alone, so the pool answered")
-        return {}
-    vectors = await pool.encode([query.context.state])
-    if not same_encoder(vectors.probe, version.probe):
-        encoder = version.manifest.encoder
-        warnings.append(
-            f"the task learned with another encoder, {encoder}, so the pool answered; learn again"
-        )
-        return {}
-
-    def guess() -> dict[str, Guess]:
-        seen = vectors.rows, vectors.rows @ version.exemplars.T, [query.context.state]
-        return {
-            id_: guesses_of(
-                version.heads[own], version.manifest.learned[own], pool.encoder_languages, *seen
-            )[0]
-            for id_, own in ids.items()
-        }
-
-    return await asyncio.to_thread(guess)
 
 
 def _learned_answer(guess: Guess, plan: Learned, may_accept: bool) -> Answer:

@@ -1,7 +1,7 @@
 """Finds a task's questions among those of a request, which may word or order them otherwise."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -13,14 +13,16 @@ from jev_runtime.core.questions import Content, Question, option_names
 
 class Match(NamedTuple):
     id: str  # in the task
-    order: tuple[int, ...]  # for each option of the request's question, its place in the task's
+    order: Sequence[int]  # for each option of the request's question, its place in the task's
 
 
 def find_matches(sent: Mapping[str, Question], own: Mapping[str, Question]) -> dict[str, Match]:
     """A question is the task's if it is the same, or has its id and does not contradict it."""
     matches = {}
     for id_, question in sent.items():
-        if id_ in own and (order := _order(question, own[id_], _agree)):
+        if question is own.get(id_):
+            matches[id_] = Match(id_, range(len(question.options)))
+        elif id_ in own and (order := _order(question, own[id_], _agree)):
             matches[id_] = Match(id_, order)
         else:
             same = (Match(i, o) for i, q in own.items() if (o := _order(question, q, operator.eq)))
@@ -48,10 +50,17 @@ def as_in_task(query: Query, matches: Mapping[str, Match], own: Mapping[str, Que
 
 
 def as_sent(answer: Answer, match: Match) -> Answer:
-    probabilities, selected = tuple(answer.probabilities[i] for i in match.order), answer.selected
-    if selected is not None:
+    def ordered(probabilities: Sequence[float]) -> tuple[float, ...]:
+        return tuple(probabilities[i] for i in match.order)
+
+    if isinstance(match.order, range):
+        return answer
+    if (selected := answer.selected) is not None:
         selected = tuple(place for place, own in enumerate(match.order) if own in selected)
-    return replace(answer, probabilities=probabilities, selected=selected)
+    reads = tuple(map(ordered, answer.reads))
+    return replace(
+        answer, probabilities=ordered(answer.probabilities), selected=selected, reads=reads
+    )
 
 
 def _agree(one: Content, other: Content) -> bool:

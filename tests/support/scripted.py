@@ -35,6 +35,9 @@ class ScriptedBackend:
         self.coordinator_up = True
         self.busy = False
 
+    def replicas(self, pool):
+        return 1
+
     async def read(self, context, asks):
         self.rounds.append((context, asks))
         read_sets = tuple(

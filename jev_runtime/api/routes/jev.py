@@ -1,9 +1,19 @@
-"""Jev's route."""
+"""Jev's route, and its form for many states."""
+
+import time
+from collections import Counter
+from typing import Any
+
+from msgspec import Raw
+from msgspec.json import encode
 
 from jev_runtime.api import examples
-from jev_runtime.api.access import needs
+from jev_runtime.api.access import Access, needs
+from jev_runtime.api.request_log import as_refusal
 from jev_runtime.api.routing import Call, deciding, new_router
-from jev_runtime.protocols import jev
+from jev_runtime.core.answers import Decision
+from jev_runtime.decider.batches import decide_each
+from jev_runtime.protocols import batch, jev
 
 router = new_router(jev.ErrorResponse)
 
@@ -15,3 +25,28 @@ async def system_one(body: jev.SystemOneRequest, call: Call) -> jev.SystemOneRes
     target = await call.target(body.model)
     parsed = call.decider.parse(body, call.received.files, target)
     return jev.response(body, await call.decide(parsed, target), target.name)
+
+
+@router.post("/v1/systemone/batch", **deciding(examples.BATCH))
+@needs("decide")
+async def system_one_batch(body: batch.BatchRequest, call: Call) -> batch.BatchResponse:
+    """The same for many states. `results` has, in order, a reply or an `error` for each."""
+    states = batch.states_of(body, call.decider.settings.limits)
+    target, started = await call.target(body.model), time.monotonic()
+    asking = call.decider.asking(call.decider.parse(body, {}, target), target, call.tenant)
+    batch.check_size(asking.query, len(states))
+    call.log(model=target.name, states=len(states), failed=(failed := Counter[str]()))
+
+    def finish(outcome: Decision | Exception) -> Any:
+        if isinstance(outcome, Exception):
+            failed[(refusal := as_refusal(outcome)).kind] += 1
+            return batch.failure(refusal)
+        call.metrics.record_answers(target.pool.served_name, outcome, bool(target.task))
+        return Raw(encode(jev.response(body, outcome, target.name)))
+
+    access: Access = call.app.state.access
+    with access.batch(call.key, len(states)):
+        results = await decide_each(asking, states, access.turns, finish)
+    stage = {"stage": "batch", "pool": target.pool.served_name}
+    call.metrics.latency.observe(time.monotonic() - started, stage)
+    return {"results": results}

@@ -6,10 +6,9 @@ from collections.abc import Awaitable, Callable, Sequence
 
 import numpy as np
 from cachetools import LRUCache
-from sklearn.feature_extraction.text import TfidfVectorizer
 
 from jev_runtime.core.questions import Content
-from jev_runtime.core.vectors import Array, Vectors
+from jev_runtime.core.vectors import Array, Vectors, unit
 
 SPELLING_WEIGHT = 0.4
 # An option that is near many others is near many texts too, whether or not it fits them.
@@ -23,8 +22,10 @@ CHUNK = 256  # options at a time, between which other callers get their turn
 
 class _Options:
     def __init__(self, texts: Sequence[str], vectors: Array) -> None:
+        from sklearn.feature_extraction.text import TfidfVectorizer  # large, and often unused
+
         self.count, self._centre = len(texts), CENTRING * vectors.mean(axis=0)
-        self._vectors = _unit(vectors - self._centre)
+        self._vectors = unit(vectors - self._centre)
         self._crowding = _crowding(vectors)
         self._speller = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 4), sublinear_tf=True)
         # The last keeps the vocabulary from being empty.
@@ -32,7 +33,7 @@ class _Options:
 
     def likeness(self, text: str, vector: Array) -> list[float]:
         spelling = (self._spellings @ self._speller.transform([text]).T).toarray()[:, 0]
-        meaning = self._vectors @ _unit(vector - self._centre)
+        meaning = self._vectors @ unit(vector - self._centre)
         return list(
             (meaning + SPELLING_WEIGHT * spelling - CROWDING_WEIGHT * self._crowding).tolist()
         )
@@ -48,14 +49,13 @@ class Matcher:
         self._preparing: dict[bytes, asyncio.Task[_Options]] = {}
 
     async def match(
-        self, state: Content, options: Sequence[str], cache_salt: str | None
+        self, state: Content, vector: Array, options: Sequence[str], cache_salt: str | None
     ) -> list[float]:
         key = _key(cache_salt, options)
         if (prepared := self._options.get(key)) is None:
             if key not in self._preparing:  # once, however many ask at the same time
                 self._preparing[key] = asyncio.create_task(self._prepare(key, options, cache_salt))
             prepared = await asyncio.shield(self._preparing[key])
-        [vector] = (await self._encode([state])).rows
         return await asyncio.to_thread(prepared.likeness, state.plain, vector)
 
     async def _prepare(self, key: bytes, texts: Sequence[str], salt: str | None) -> _Options:
@@ -86,7 +86,3 @@ def _crowding(vectors: Array) -> Array:
 
 def _key(*parts: object) -> bytes:
     return hashlib.sha256(repr(parts).encode()).digest()
-
-
-def _unit(vectors: Array) -> Array:
-    return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-9))

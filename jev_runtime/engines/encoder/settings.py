@@ -2,14 +2,15 @@
 
 import asyncio
 from collections.abc import Sequence
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Any, Literal, Protocol
 
 from pydantic import model_validator
 
 from jev_runtime.core.languages import Languages, stated_languages
 from jev_runtime.core.questions import Content
 from jev_runtime.core.validation import Count, LanguageCode, Name, Section
-from jev_runtime.core.vectors import Vectors
+from jev_runtime.core.vectors import Array, Vectors
 from jev_runtime.engines.contract import Reports
 from jev_runtime.engines.download import Checkpoint, look_up, model_folder
 
@@ -18,7 +19,7 @@ class Encoder(Protocol):
     async def encode(self, texts: Sequence[Content]) -> Vectors: ...
 
     async def match(
-        self, state: Content, options: Sequence[str], cache_salt: str | None
+        self, state: Content, vector: Array, options: Sequence[str], cache_salt: str | None
     ) -> list[float]: ...
 
     def close(self) -> None: ...
@@ -28,6 +29,7 @@ class EncoderSettings(Section):
     model: Name = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
     prefix: str | None = None  # put before every text, in place of the model's own
     languages: list[LanguageCode] | None = None
+    runtime: Literal["auto", "torch"] = "auto"
     batch_tokens: Count = 2048
     threads: Count | None = None
 
@@ -43,12 +45,29 @@ class EncoderSettings(Section):
     def inspect(self) -> Checkpoint:
         return look_up(self.model, "encoder")
 
-    def prepare(self) -> None:
-        model_folder(self.model, "encoder")
+    def prepare(self) -> Path | None:
+        """Downloads the model. Returns where it has been converted for ONNX Runtime, if it has."""
+        from jev_runtime.engines.encoder.conversion import converted
+
+        folder = model_folder(self.model, "encoder")
+        return converted(folder, self.prefix) if self.runtime == "auto" else None
 
     async def start(self, reports: Reports) -> Encoder:
-        from jev_runtime.engines.encoder.model import SentenceEncoder
+        return await asyncio.to_thread(self._load, reports)
 
-        folder = await asyncio.to_thread(model_folder, self.model, "encoder")
-        options = self.model_dump(exclude={"model", "languages"})
-        return await asyncio.to_thread(SentenceEncoder, folder, reports, **options)
+    def _load(self, reports: Reports) -> Encoder:
+        import joblib
+
+        from jev_runtime.engines.encoder.model import Runtime, SentenceEncoder
+
+        threads = self.threads or joblib.cpu_count()
+        runtime: Runtime
+        if folder := self.prepare():
+            from jev_runtime.engines.encoder.on_onnx import OnnxRuntime
+
+            runtime = OnnxRuntime(folder, threads)
+        else:
+            from jev_runtime.engines.encoder.on_torch import TorchRuntime
+
+            runtime = TorchRuntime(model_folder(self.model, "encoder"), self.prefix, threads)
+        return SentenceEncoder(runtime, self.batch_tokens, reports)

@@ -1,0 +1,98 @@
+"""One request's questions, checked once and then put to any number of states."""
+
+import hashlib
+import hmac
+import random
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from jev_runtime.core.answers import Decision
+from jev_runtime.core.errors import CannotRead, InvalidRequest, Location
+from jev_runtime.core.questions import Content, Question
+from jev_runtime.core.vectors import Vectors
+from jev_runtime.decider.limits import check_length, check_limits
+from jev_runtime.decider.pools import ServedPool
+from jev_runtime.decider.target import Target
+from jev_runtime.protocols.fields import Parsed
+from jev_runtime.settings.sections import LimitSettings
+from jev_runtime.tasks.answering import Seen, TaskQuery
+from jev_runtime.tasks.recording import Recorder
+
+_lots = random.Random()
+
+
+class Asking:
+    def __init__(
+        self,
+        parsed: Parsed,
+        target: Target,
+        tenant: bytes,
+        pool: ServedPool,
+        limits: LimitSettings,
+        recorder: Recorder | None,
+    ) -> None:
+        if not parsed.query.questions:
+            raise InvalidRequest.at(("questions",), "Field required", "missing")
+        self._parsed, self._target, self._pool = parsed, target, pool
+        self._limits, self._recorder = limits, recorder
+        self._characters = check_limits(parsed, limits, pool.assistance)
+        context = parsed.query.context
+        salt = cache_salt(tenant, context.cache_salt)
+        context = replace(context, pool=target.pool.served_name, cache_salt=salt)
+        caller = hashlib.sha256(tenant).hexdigest()[:16] if tenant else ""
+        self.query = query = replace(parsed.query, context=context, caller=caller)
+        self._task = TaskQuery(target.task, query, pool, target.teaches) if target.task else None
+
+    def check(self, state: Content) -> None:
+        check_length(self._characters + len(state.text), self._limits)
+
+    async def encode(self, states: Sequence[Content]) -> Vectors | None:
+        return await self._task.encode(states) if self._task else None
+
+    async def look(self, states: Sequence[Content], vectors: Vectors | None) -> list[Seen]:
+        return await self._task.look(states, vectors) if self._task else [Seen()] * len(states)
+
+    async def decide(self, state: Content, seen: Seen) -> Decision:
+        try:
+            if self._task:
+                decision = await self._with_task(self._task, state, seen)
+            else:
+                decision = await self._pool.ask(self.query.about(state))
+        except CannotRead as error:
+            raise located(error, self._parsed) from None
+        return replace(decision, warnings=(*self._parsed.warnings, *decision.warnings))
+
+    async def _with_task(self, asked: TaskQuery, state: Content, seen: Seen) -> Decision:
+        assert self._recorder
+        context, definition = self.query.context, asked.task.version.definition
+        keeps = self.query.record and not context.images and state.says_something
+        audit = keeps and definition.follows and _lots.random() < definition.audit
+        decision, outcomes = await asked.decide(state, seen, audit)
+        if not (keeps and outcomes):
+            return decision
+        if context.instructions != Content.of(self._target.reads.instructions):
+            # A caller who can only decide must not be able to dictate what is taught.
+            outcomes = {id_: found._replace(from_teacher=False) for id_, found in outcomes.items()}
+        return replace(decision, id=self._recorder.note(asked.task, state, outcomes, audit))
+
+
+def cache_salt(tenant: bytes, asked: str | None) -> str | None:
+    """No salt that a caller chooses can reach another key's cache."""
+    if not tenant and asked is None:
+        return None
+    return hmac.new(tenant, (asked or "").encode(), "sha256").hexdigest()
+
+
+def located(error: CannotRead, parsed: Parsed | None) -> InvalidRequest:
+    where: Location = (str(error.subject),)
+    if parsed and isinstance(error.subject, Question):
+        as_sent, questions = (
+            replace(error.subject, given=Content(), method=None),
+            parsed.query.questions,
+        )
+        # A task's question is read in the task's wording, which the request may not have.
+        where = next(
+            (parsed.locations[i] for i in questions if questions[i] == as_sent), ("questions",)
+        )
+    return InvalidRequest.at(where, error.message, excess=error.excess)

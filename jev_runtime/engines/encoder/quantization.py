@@ -1,0 +1,70 @@
+"""Has an ONNX model multiply by its weights in whole numbers.
+
+ONNX Runtime's own dynamic quantization has one scale for a whole batch, so a text's vector would
+depend on its company. Here each token has its own.
+"""
+
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx.helper import make_node, make_opsetid
+from onnx.numpy_helper import from_array, to_array
+
+# Weights keep seven bits, since with eight the sums overflow on processors that lack VNNI.
+WEIGHT_STEPS, INPUT_STEPS = 63, 127
+DOMAIN = "com.microsoft"
+
+
+def quantize(model: onnx.ModelProto) -> None:
+    graph = model.graph
+    weights = {tensor.name: tensor for tensor in graph.initializer}
+    added: dict[str, Any] = {
+        "q.zero": np.uint8(128),
+        "q.one": np.float32(1),
+        "q.step": np.float32(1 / INPUT_STEPS),
+    }
+    nodes, inputs = [], set[str]()
+    for node in graph.node:
+        if node.op_type == "Gather" and _is_table(weights.get(table := node.input[0])):
+            added[f"{table}.half"] = to_array(weights[table]).astype(np.float16)
+            found = f"{node.output[0]}.half"
+            nodes.append(make_node("Cast", [found], node.output, to=onnx.TensorProto.FLOAT))
+            node.input[0], node.output[0] = f"{table}.half", found
+            nodes.insert(-1, node)
+            continue
+        if node.op_type != "MatMul" or node.input[1] not in weights:
+            nodes.append(node)
+            continue
+        x, w = node.input
+        matrix = to_array(weights[w])
+        added[f"{w}.scale"] = scale = abs(matrix).max(axis=0).clip(1e-12) / WEIGHT_STEPS
+        added[f"{w}.whole"] = np.round(matrix / scale).astype(np.int8)
+        if x not in inputs:
+            inputs.add(x)
+            nodes += _by_token(x)
+        parts = [f"{x}.whole", f"{w}.whole", f"{x}.scale", f"{w}.scale", "q.zero"]
+        nodes.append(make_node("MatMulIntegerToFloat", parts, node.output, domain=DOMAIN))
+
+    used = {name for node in nodes for name in node.input}
+    for name in weights.keys() - used:
+        graph.initializer.remove(weights[name])
+    graph.initializer.extend(from_array(np.asarray(array), name) for name, array in added.items())
+    del graph.node[:]
+    graph.node.extend(nodes)
+    model.opset_import.append(make_opsetid(DOMAIN, 1))
+
+
+def _is_table(tensor: Any) -> bool:
+    """The words' vectors are most of a multilingual model, and 16 bits hold them well enough."""
+    return tensor is not None and tensor.data_type == onnx.TensorProto.FLOAT
+
+
+def _by_token(x: str) -> list[onnx.NodeProto]:
+    return [
+        make_node("Abs", [x], [f"{x}.size"]),
+        make_node("ReduceMax", [f"{x}.size"], [f"{x}.peak"], axes=[-1]),
+        make_node("Mul", [f"{x}.peak", "q.step"], [f"{x}.scale"]),
+        make_node("Div", [x, f"{x}.scale"], [f"{x}.scaled"]),
+        make_node("QuantizeLinear", [f"{x}.scaled", "q.one", "q.zero"], [f"{x}.whole"]),
+    ]
