@@ -31,7 +31,7 @@ lint: .venv/dev-tools
 
 bench: export HF_HUB_DISABLE_PROGRESS_BARS = 1
 bench: .venv/dev-tools .venv-gpu/dev-tools
-	timeout -s INT 780 .venv/bin/python -m loadtests.bench $(ARGS)
+	timeout -s INT 3000 .venv/bin/python -m loadtests.bench $(ARGS)
 	timeout -s INT 390 .venv-gpu/bin/python -m loadtests.bench_vllm --tiny
 
 bench-gpu: .venv-gpu/dev-tools

@@ -6,14 +6,20 @@ from typing import TYPE_CHECKING, Any
 from jev_runtime import aliases
 
 if TYPE_CHECKING:
+    from jev_runtime.client.async_client import AsyncClient
     from jev_runtime.client.client import Client
     from jev_runtime.decider.decider import Decider
 
-__all__ = ["Client", "Decider"]
+__all__ = ["AsyncClient", "Client", "Decider"]
+_HOMES = {
+    "AsyncClient": "client.async_client",
+    "Client": "client.client",
+    "Decider": "decider.decider",
+}
 aliases.install()
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{name.lower()}.{name.lower()}"), name)
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

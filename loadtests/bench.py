@@ -6,42 +6,60 @@ import json
 import tempfile
 from pathlib import Path
 
-from loadtests import bench_serving
-from loadtests.results import Curve, plot
+from loadtests import bench_backfill, bench_serving
+from loadtests.results import Results, plot, plot_ratios
+from tests.support.serving import ROOT, serving, shipped_config
 
-PARTS = ("cpu", "cost", "scaling")
+PARTS = ("cpu", "tasks", "cost", "backfill", "scaling")
 MAX_ROWS = 300
+
+Rows = list[dict[str, str]]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--rows", type=Path, help="JSON Lines with `text` and `label`, such as sib200"
-    )
+    parser.add_argument("--data", type=Path, help="The folder with Banking77 and SIB-200.")
+    parser.add_argument("--rows", type=Path, help="JSON Lines with `text` and `label`, for `cpu`.")
     parser.add_argument("--only", choices=PARTS, action="append")
+    parser.add_argument("--backfill-rows", type=int, default=1_000_000)
     parser.add_argument("--plot", type=Path, default=Path("bench.png"))
     options = parser.parse_args()
-    parts = options.only or PARTS
-    curves: dict[str, Curve] = {}
-    with tempfile.TemporaryDirectory() as scratch:
-        if "cpu" in parts:
-            from loadtests import bench_cpu
+    parts, results = options.only or PARTS, Results()
 
-            rows = _rows(options.rows)
-            labels = sorted({row["label"] for row in rows})
-            curves |= bench_cpu.run(rows[:MAX_ROWS], labels, Path(scratch))
-        if "cost" in parts:
-            bench_serving.serving_cost(Path(scratch))
+    def rows(name: str) -> Rows:
+        return _rows(options.data and options.data / f"{name}.jsonl")
+
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        if {"cpu", "tasks"} & set(parts):
+            from loadtests import bench_cpu, bench_tasks
+
+            with serving(shipped_config(), scratch) as service:
+                if "cpu" in parts:
+                    asked = _rows(options.rows) if options.rows else rows("sib200")
+                    labels = sorted({row["label"] for row in asked})
+                    results.curves |= bench_cpu.run(service, asked[:MAX_ROWS], labels)
+                if "tasks" in parts:
+                    bench_tasks.run(service, rows, scratch, results)
+        if {"cost", "backfill"} & set(parts):
+            with bench_serving.doing_nothing(scratch) as fleet:
+                if "cost" in parts:
+                    bench_serving.serving_cost(fleet, results)
+                    bench_serving.rotation(fleet, results)
+                if "backfill" in parts:
+                    bench_backfill.run(fleet.url, options.backfill_rows, scratch, results)
         if "scaling" in parts:
-            curves |= bench_serving.scaling(Path(scratch))
-    if curves:
-        plot(curves, options.plot)
+            results.curves |= bench_serving.scaling(scratch)
+    if results.curves:
+        plot(results.curves, options.plot)
+    if results.ratios:
+        plot_ratios(results.ratios, options.plot.with_stem(f"{options.plot.stem}-ratios"))
 
 
-def _rows(path: Path | None) -> list[dict[str, str]]:
+def _rows(path: Path | None) -> Rows:
     if path:
         return list(map(json.loads, path.read_text().splitlines()))
-    with (Path(__file__).parents[1] / "examples/tickets.csv").open() as file:
+    with (ROOT / "examples/tickets.csv").open() as file:
         return [{"text": row["text"], "label": row["true_team"]} for row in csv.DictReader(file)]
 
 

@@ -113,8 +113,7 @@ class Bench:
         await task.call("PUT", body={"questions": {"q": question}})
         async for _ in task.upload({"state": text, "labels": {"q": label}} for text, label in rows):
             pass
-        *_, learned = [seen async for seen in task.learn()]
-        assert learned["state"] == "ready", learned["error"]
+        await task.learn(progress=False)
 
 
 def _choice(instructions: str, rows: Sequence[Document]) -> Document:

@@ -1,15 +1,12 @@
 """The CPU engine through HTTP, beside transformers and beside itself without Serve."""
 
 import asyncio
-import gc
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, pipeline
 
@@ -20,8 +17,7 @@ from jev_runtime.engines.contract import Reports
 from jev_runtime.engines.precision import choose_dtype
 from jev_runtime.engines.t5.settings import CpuSettings
 from loadtests.load import Load
-from loadtests.results import Curve, answered, memory_in_all, steady, table
-from tests.support.serving import serving, shipped_config
+from loadtests.results import Curve, answered, steady, table
 
 MODEL, PEER = CpuSettings.default_model, "facebook/bart-large-mnli"
 QUESTION = "What is the topic of this text?"
@@ -30,49 +26,44 @@ ROUNDS, PEER_ROWS, CLIENTS = 2, 5, 32
 Side = Callable[[Sequence[str]], list[str]]  # texts in, labels out
 
 
-def run(rows: Sequence[dict[str, str]], labels: list[str], folder: Path) -> dict[str, Curve]:
+def run(service: Any, rows: Sequence[dict[str, str]], labels: list[str]) -> dict[str, Curve]:
     question = {"type": "choice", "instructions": QUESTION, "criteria": dict.fromkeys(labels)}
     reads: list[int] = []
-    with serving(shipped_config(), folder) as service:
 
-        def load(texts: Sequence[str], clients: int, samples: Any) -> Load:
-            body = {"questions": {"q": question}, "samples": samples}
-            return Load(
-                f"{service.url}/v1/systemone",
-                lambda n: body | {"state": texts[n % len(texts)]},
-                clients,
-            )
+    def load(texts: Sequence[str], clients: int, samples: Any) -> Load:
+        body = {"questions": {"q": question}, "samples": samples}
+        return Load(
+            f"{service.url}/v1/systemone",
+            lambda n: body | {"state": texts[n % len(texts)]},
+            clients,
+        )
 
-        def over_http(texts: Sequence[str], samples: Any = 1) -> list[str]:
-            replies = answered(load(texts, CLIENTS, samples).run(count=len(texts)))
-            answers = [r.body["answers"]["q"] for r in sorted(replies, key=lambda r: r.number)]
-            if samples == "auto":
-                reads.extend(answer["x_certainty"]["reads"] for answer in answers)
-            return [answer["choice"] for answer in answers]
+    def over_http(texts: Sequence[str], samples: Any = 1) -> list[str]:
+        replies = answered(load(texts, CLIENTS, samples).run(count=len(texts)))
+        answers = [r.body["answers"]["q"] for r in sorted(replies, key=lambda r: r.number)]
+        if samples == "auto":
+            reads.extend(answer["x_certainty"]["reads"] for answer in answers)
+        return [answer["choice"] for answer in answers]
 
-        sides: dict[str, Side] = {
-            "jev-serve, one read": over_http,
-            "jev-serve, samples: auto": lambda texts: over_http(texts, "auto"),
-            "its engine, without Serve": _bare_engine(labels),
-            "flan-t5-base, fp32, one at a time": _one_at_a_time(labels),
-            "zero-shot pipeline, bart-large-mnli": _zero_shot(labels),
-        }
-        seconds: dict[str, float] = defaultdict(float)
-        right: dict[str, list[bool]] = defaultdict(list)
-        for round_ in range(ROUNDS):
-            for name, side in sides.items():
-                part = rows[round_::ROUNDS][: PEER_ROWS if "bart" in name else None]
-                side([part[-1]["text"]])  # wakes its threads
-                started = time.monotonic()
-                found = side([row["text"] for row in part])
-                seconds[name] += time.monotonic() - started
-                right[name] += (a == row["label"] for a, row in zip(found, part, strict=True))
-        texts = [row["text"] for row in rows]
-        curve = [steady(load(texts, clients, 1), 4 + clients / 4) for clients in (1, 4, 16, 32)]
-        sides.clear()  # this process shares the weights' pages, which would halve their share
-        del side
-        gc.collect()
-        memory = memory_in_all([psutil.Process(service.process.pid), *service.processes()])
+    sides: dict[str, Side] = {
+        "jev-serve, one read": over_http,
+        "jev-serve, samples: auto": lambda texts: over_http(texts, "auto"),
+        "its engine, without Serve": _bare_engine(labels),
+        "flan-t5-base, fp32, one at a time": _one_at_a_time(labels),
+        "zero-shot pipeline, bart-large-mnli": _zero_shot(labels),
+    }
+    seconds: dict[str, float] = defaultdict(float)
+    right: dict[str, list[bool]] = defaultdict(list)
+    for round_ in range(ROUNDS):
+        for name, side in sides.items():
+            part = rows[round_::ROUNDS][: PEER_ROWS if "bart" in name else None]
+            side([part[-1]["text"]])  # wakes its threads
+            started = time.monotonic()
+            found = side([row["text"] for row in part])
+            seconds[name] += time.monotonic() - started
+            right[name] += (a == row["label"] for a, row in zip(found, part, strict=True))
+    texts = [row["text"] for row in rows]
+    curve = [steady(load(texts, clients, 1), 4 + clients / 4) for clients in (1, 4, 16, 32)]
 
     rates = {name: len(right[name]) / seconds[name] for name in right}
     ours = rates["jev-serve, one read"]
@@ -85,7 +76,6 @@ def run(rows: Sequence[dict[str, str]], labels: list[str], folder: Path) -> dict
         ),
     )
     print(f"\nReads a decision with samples: auto: {np.mean(reads):.2f}.")
-    print(f"Memory of `make serve`: {memory:.2f} GB.")
     return {"CPU engine, one question": curve}
 
 

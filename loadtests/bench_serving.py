@@ -5,20 +5,28 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psutil
 
+from jev_runtime import Client
+from jev_runtime.core.bulk import QUIET_S
+from jev_runtime.core.questions import Content
+from jev_runtime.settings.sections import LimitSettings
+from jev_runtime.tasks.guessing import guesses_of
+from jev_runtime.tasks.recording import WATCH_AT_LEAST_EVERY_S
+from jev_runtime.tasks.version import from_file
 from loadtests import workload
-from loadtests.load import Load
-from loadtests.results import Curve, answered, memory_in_all, steady, table
+from loadtests.load import Bodies, Load
+from loadtests.results import Curve, Results, answered, memory_in_all, steady, table
 from loadtests.simulated import CHARACTERS_A_TOKEN, Simulation
 from tests.support import driver
 from tests.support.fleet import fleet_of
 
-CLIENTS, ROUNDS, REQUESTS_A_ROUND = 32, 10, 2000
+CLIENTS, ROUNDS, REQUESTS_A_ROUND, BATCH, TASKS = 32, 5, 1200, 64, 500
 IDEAL = CLIENTS / (Simulation.base_seconds + CLIENTS * Simulation.each_seconds)
 STATES, STATE_TOKENS = 160, 800  # more than one replica's cache holds, and less than four's
 
@@ -36,40 +44,107 @@ def _simulating(folder: Path, *others: dict[str, Any], **args: Any) -> Iterator[
         yield fleet
 
 
-def serving_cost(folder: Path) -> None:
+@contextmanager
+def doing_nothing(folder: Path) -> Iterator[Any]:
+    """A service whose engine and encoder cost nothing, with one task; and two bare hops."""
     bare = {"name": "bare", "route_prefix": "/bare", "import_path": "loadtests.bare:app"}
-    with _simulating(folder, bare, engine="cpu", simulation={"base_seconds": 0}) as fleet:
+    args = {"engine": "cpu", "encoder": {}, "store": f"sqlite:///{folder}/simulated.db"}
+    with _simulating(folder, bare, simulation={"base_seconds": 0}, **args) as fleet:
+        with Client(fleet.url) as client:
+            texts = [workload.learnable(number) for number in range(140)]
+            question = {"type": "choice", "criteria": dict.fromkeys(workload.TOPICS)}
+            client.define(workload.TASK, {"q": question})
+            client.add_examples(workload.TASK, texts, {"q": [text.split()[0] for text in texts]})
+            assert client.learn(workload.TASK, False)["quality"]["q"]["source"] == "learned"
+        yield fleet
 
-        def cpu_seconds() -> float:
-            return float(sum(sum(process.cpu_times()[:2]) for process in fleet.processes()))
 
-        def run(path: str, count: int) -> tuple[float, float]:
-            """CPU milliseconds a request in all of Ray's processes, and requests a second."""
-            cpu, started = cpu_seconds(), time.monotonic()
-            answered(Load(fleet.url + path, workload.request, CLIENTS).run(150, count))
-            return (cpu_seconds() - cpu) / count * 1000, count / (time.monotonic() - started)
+def _learned(number: int, task: str = workload.TASK) -> dict[str, Any]:
+    return {"model": f"task:{task}", "state": workload.learnable(number)}
 
-        run("/bare", 500)
-        run("/v1/systemone", 2 * REQUESTS_A_ROUND)
-        replicas = [
-            psutil.Process(p) for pids in fleet.call(driver.replicas, "jev").values() for p in pids
-        ]
-        rounds, memory = [], [memory_in_all(replicas)]
-        for _ in range(ROUNDS):
-            rounds.append([run(path, REQUESTS_A_ROUND) for path in ("/v1/systemone", "/bare")])
-            memory.append(memory_in_all(replicas))
-    ours, theirs = np.mean(rounds, axis=0)
+
+def _batch(number: int) -> dict[str, Any]:
+    states = [workload.learnable(number * BATCH + place) for place in range(BATCH)]
+    return {"model": f"task:{workload.TASK}", "states": states}
+
+
+def serving_cost(fleet: Any, results: Results) -> None:
+    sides: dict[str, tuple[str, Bodies, int, int]] = {  # with their clients and their states
+        "a learned answer": ("/v1/systemone", _learned, CLIENTS, 1),
+        "two bare hops": ("/bare", workload.request, CLIENTS, 1),
+        "three questions to a pool": ("/v1/systemone", workload.request, CLIENTS, 1),
+        f"learned, in batches of {BATCH}": ("/v1/systemone/batch", _batch, 4, BATCH),
+    }
+
+    def cpu_seconds() -> float:
+        return float(sum(sum(process.cpu_times()[:2]) for process in fleet.processes()))
+
+    def run(path: str, bodies: Bodies, clients: int, states: int) -> tuple[float, float]:
+        """CPU milliseconds a state in all of Ray's processes, and states a second."""
+        count = REQUESTS_A_ROUND // (1 if states == 1 else 8)
+        time.sleep(QUIET_S if states > 1 else 0)
+        cpu, started = cpu_seconds(), time.monotonic()
+        answered(Load(fleet.url + path, bodies, clients).run(150, count))
+        count *= states
+        return (cpu_seconds() - cpu) / count * 1000, count / (time.monotonic() - started)
+
+    rounds, memory = [], []
+    for _ in range(1 + ROUNDS):  # the first warms up
+        rounds.append([run(*side) for side in sides.values()])
+        memory.append(f"{_memory(fleet):.0f}")
+    means = dict(zip(sides, np.mean(rounds[1:], axis=0), strict=True))
+    cpu = cpu_seconds()
+    time.sleep(5)
+    idle = (cpu_seconds() - cpu) / 5 * 1000
     table(
-        "Serving cost, with an engine that does nothing (simulated)",
-        ("side", "CPU ms a request", "requests/s"),
-        [
-            ("jev-serve", *ours),
-            ("two bare hops of Serve", *theirs),
-            ("ours ÷ theirs", *ours / theirs),
-        ],
+        "Serving cost, with models that do nothing (simulated)",
+        ("side", "CPU ms a state", "less Ray's cost when idle", "states/s"),
+        [(name, cost, cost - idle / rate, rate) for name, (cost, rate) in means.items()],
     )
-    sizes = ", ".join(f"{size * 1000:.0f}" for size in memory)
-    print(f"\nThe replicas' memory in MB, every {REQUESTS_A_ROUND} requests: {sizes}.")
+    print(f"\nOf a state in a batch, the task's head takes {_head_ms(fleet):.3f} ms.")
+    print(f"The replicas' memory in MB, after each round: {', '.join(memory)}.")
+    results.compare("CPU ms a request (simulated)", {n: means[n][0] for n in list(sides)[:2]})
+
+
+def rotation(fleet: Any, results: Results) -> None:
+    exported, before = fleet.http.get(f"/v1/tasks/{workload.TASK}/export").content, _memory(fleet)
+    for number in range(TASKS):
+        fleet.http.post(f"/v1/tasks/t{number}/import", content=exported).raise_for_status()
+
+    def rate(tasks: int, seconds: float) -> float:
+        return steady(fleet.load(lambda n: _learned(n, f"t{n % tasks}"), clients=CLIENTS), seconds)[
+            0
+        ]
+
+    rates, memory = [], [before]
+    rate(TASKS, 8)  # loads them
+    for _ in range(2):
+        # Long enough to take in the writing of every task's evidence of drift.
+        many = rate(TASKS, 1.5 * WATCH_AT_LEAST_EVERY_S)
+        memory.append(_memory(fleet))
+        fleet.http.get(f"/v1/tasks/{workload.TASK}/decisions")  # writes what is left of it
+        rates.append([many, rate(1, 15)])
+    sides = dict(zip((f"{TASKS} tasks", "one task"), np.mean(rates, axis=0), strict=True))
+    results.compare("In rotation, requests a second (simulated)", sides)
+    sizes = ", ".join(f"{size:.0f}" for size in memory)
+    print(f"\nThe replicas' memory in MB, before and after each round: {sizes}.")
+
+
+def _memory(fleet: Any) -> float:
+    pids = chain.from_iterable(fleet.call(driver.replicas, "jev").values())
+    return memory_in_all(map(psutil.Process, pids)) * 1000
+
+
+def _head_ms(fleet: Any) -> float:
+    """The model's own work in the ingress, with no service around it."""
+    exported = fleet.http.get(f"/v1/tasks/{workload.TASK}/export").content
+    version, started = from_file(exported, LimitSettings())[0], 0.0
+    vectors = version.exemplars[:BATCH]
+    for number in range(101):
+        started = started if number > 1 else time.thread_time()  # the first loads the identifier
+        given = vectors, vectors @ version.exemplars.T, list(map(Content, _batch(number)["states"]))
+        guesses_of(version.heads["q"], version.manifest.learned["q"], frozenset(), *given)
+    return (time.thread_time() - started) / (100 * BATCH) * 1000
 
 
 def scaling(folder: Path) -> dict[str, Curve]:

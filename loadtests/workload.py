@@ -17,6 +17,7 @@ QUESTIONS: dict[str, Any] = {
     },
 }
 TICKET = "I was charged twice for March and I have emailed three times. I want my money back!"
+TASK, TOPICS = "tickets", ("billing", "bugs", "sales", "shipping", "login", "privacy", "other")
 
 
 def fresh_state(text: str = TICKET) -> str:
@@ -26,3 +27,8 @@ def fresh_state(text: str = TICKET) -> str:
 
 def request(_: int = 0, **fields: Any) -> dict[str, Any]:
     return {"state": fresh_state(), "questions": QUESTIONS, **fields}
+
+
+def learnable(number: int) -> str:
+    """A ticket whose first word is its label, so that the simulated encoder can learn it."""
+    return f"{TOPICS[number % len(TOPICS)]} #{number}: {TICKET}"

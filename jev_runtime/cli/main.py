@@ -9,10 +9,12 @@ from typing import Any
 
 import click
 
+from jev_runtime.cli.classify import classify
 from jev_runtime.cli.doctor import doctor, launch
 from jev_runtime.cli.options import (
     OUTPUT,
     SHARE,
+    file_argument,
     job_of,
     job_options,
     label_option,
@@ -22,7 +24,7 @@ from jev_runtime.cli.options import (
 )
 from jev_runtime.cli.tasks import learn, tasks
 from jev_runtime.cli.text import Notices, echo, evaluation_lines, printable
-from jev_runtime.core.errors import BadInput, JevError, Unavailable
+from jev_runtime.core.errors import JevError
 
 
 class _Commands(click.Group):
@@ -66,31 +68,7 @@ def serve(config: str, no_checks: bool) -> None:
 
 
 @main.command()
-@job_options
-@task_option
-@click.option("--output", type=OUTPUT, required=True, help="A .csv, .tsv, .jsonl or .parquet file.")
-@click.option("--prefix", default="", help="Put before the names of the added columns.")
-@click.option("--restart", is_flag=True, help="Discard an unfinished run in place of resuming it.")
-def classify(output: Path, prefix: str, restart: bool, **options: Any) -> None:
-    """Adds answers to the rows of a CSV, TSV, JSON Lines, Parquet or xlsx file."""
-    from jev_runtime.jobs.classify import classify
-
-    job = job_of(output, **options)
-    work = partial(classify, output=output, prefix=prefix, restart=restart)
-    counts, to_redo = run_job(job, options["task"], work, " The same command resumes.")
-    echo(f"Wrote {job.table.count} rows to {output}.")
-    for id_, count in counts.items():
-        shares = (f"{n} {word} ({n / job.table.count:.0%})" for word, n in count.most_common())
-        echo(f"  {id_}: {', '.join(shares)}")
-    if to_redo:
-        raise Unavailable(
-            f"{to_redo} rows failed for a passing reason; the same command redoes them"
-        )
-    if all(count["error"] == job.table.count for count in counts.values()):
-        raise BadInput("no row got an answer")
-
-
-@main.command()
+@file_argument
 @job_options
 @task_option
 @label_option
@@ -113,6 +91,7 @@ def evaluate(report: Path | None, as_json: bool, quick: bool, **options: Any) ->
 
 
 @main.command()
+@file_argument
 @job_options
 @label_option
 @click.option(
@@ -130,6 +109,7 @@ def calibrate(max_error: float, confidence: float, output: Path, **options: Any)
     echo(*run(job.connection, calibrate(job, max_error, confidence, output)))
 
 
+main.add_command(classify)
 main.add_command(doctor)
 main.add_command(learn)
 main.add_command(tasks)

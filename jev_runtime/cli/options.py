@@ -3,7 +3,7 @@
 import asyncio
 import json
 import sys
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from functools import reduce
 from pathlib import Path
@@ -12,8 +12,9 @@ from typing import Any, TypeVar
 import click
 
 from jev_runtime.cli.text import echo
-from jev_runtime.client.connection import Connection
+from jev_runtime.client.connection import Connection, Document
 from jev_runtime.core.errors import BadInput
+from jev_runtime.core.questions import Question
 from jev_runtime.data.inputs import open_table
 from jev_runtime.data.outputs import check_output
 from jev_runtime.data.question_file import read_questions
@@ -37,8 +38,8 @@ service_options = _together(
     click.option("--url", default="http://127.0.0.1:8000", envvar="JEV_URL", show_default=True),
     click.option("--api-key", envvar="JEV_API_KEY", show_envvar=True),
 )
+file_argument = click.argument("file", type=INPUT)
 file_options = _together(
-    click.argument("file", type=INPUT),
     click.option("--questions", type=INPUT, help="A request's `questions`, as YAML or JSON."),
     click.option(
         "--text-column", multiple=True, help="The state; may be repeated. [default: the whole row]"
@@ -115,21 +116,11 @@ def job_of(
 ) -> Job:
     """With a task and no question file, its questions are still to come."""
     file, named, question_file = options["file"], options["text_column"], options["questions"]
-    if not (task or question_file):
-        raise click.UsageError("Missing option '--questions'.")
-    if task and options.get("model"):
-        raise BadInput("give --task or --model, not both")
     if output:
         check_output(output, file, question_file or file)
-    asked, questions = read_questions(question_file) if question_file else (None, {})
+    questions, fields = request_of(task, options)
     label_columns = _pairs("--label", label, set(questions))
-    hints = Hints(
-        [*named, *label_columns.values()],
-        options["encoding"],
-        options["sheet"],
-        header_line=0 if options["no_header"] else options["header_line"],
-        quotes=not options["no_quotes"],
-    )
+    hints = hints_of([*named, *label_columns.values()], options)
     table = open_table(file, hints)
     echo(
         f"Read {table.count} rows of {file} ({table.account}). Columns: {quoted(table.columns)}.",
@@ -143,15 +134,6 @@ def job_of(
     if leaked := set(state_columns) & set(label_columns.values()):
         raise BadInput(f"{leaked.pop()!r} cannot be both the state and a label")
 
-    fields: dict[str, Any] = _pairs(
-        "--set", options.get("fields", ()), set(ReadFields.model_fields) - {"degrade"}
-    )
-    for field, text in fields.items():
-        with suppress(ValueError):
-            fields[field] = json.loads(text)
-    fields |= {"questions": asked, "model": options.get("model"), "degrade": False}
-    if options["overflow"]:
-        fields["overflow"] = options["overflow"]
     connection = Connection(options["url"], options["api_key"], options.get("concurrency", 1))
     return Job(
         file,
@@ -163,6 +145,36 @@ def job_of(
         options.get("truncate", False),
         options.get("labels_from"),
         connection,
+    )
+
+
+def request_of(task: str | None, options: dict[str, Any]) -> tuple[dict[str, Question], Document]:
+    """The questions, and the fields of each request."""
+    question_file = options["questions"]
+    if not (task or question_file):
+        raise click.UsageError("Missing option '--questions'.")
+    if task and options.get("model"):
+        raise BadInput("give --task or --model, not both")
+    asked, questions = read_questions(question_file) if question_file else (None, {})
+    fields: dict[str, Any] = _pairs(
+        "--set", options.get("fields", ()), set(ReadFields.model_fields) - {"degrade"}
+    )
+    for field, text in fields.items():
+        with suppress(ValueError):
+            fields[field] = json.loads(text)
+    fields |= {"questions": asked, "model": options.get("model"), "degrade": False}
+    if options["overflow"]:
+        fields["overflow"] = options["overflow"]
+    return questions, fields
+
+
+def hints_of(wanted: Sequence[str], options: dict[str, Any]) -> Hints:
+    return Hints(
+        wanted,
+        options["encoding"],
+        options["sheet"],
+        header_line=0 if options["no_header"] else options["header_line"],
+        quotes=not options["no_quotes"],
     )
 
 

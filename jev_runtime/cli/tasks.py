@@ -10,6 +10,7 @@ from jev_runtime.cli.options import (
     INPUT,
     OUTPUT,
     SHARE,
+    file_argument,
     file_options,
     job_of,
     label_option,
@@ -24,6 +25,7 @@ from jev_runtime.data.outputs import check_output, replacing
 
 
 @click.command()
+@file_argument
 @file_options
 @click.option("--task", required=True, metavar="NAME", help="Made if it does not exist.")
 @label_option

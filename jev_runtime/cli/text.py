@@ -1,6 +1,7 @@
 """How the command speaks to its user."""
 
 import logging
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,12 +16,20 @@ class Notices(logging.Handler):
 
 
 def echo(*lines: str, err: bool = False) -> None:
-    click.echo("\n".join(map(printable, lines)), err=err)
+    if lines:
+        click.echo("\n".join(map(printable, lines)), err=err)
 
 
 def printable(text: str) -> str:
     """A cell's line breaks and escape codes must not steer the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def count_lines(counts: Mapping[str, Counter[str]], rows: int) -> list[str]:
+    def shares(count: Counter[str]) -> str:
+        return ", ".join(f"{n} {word} ({n / rows:.0%})" for word, n in count.most_common())
+
+    return [f"  {id_}: {shares(count)}" for id_, count in counts.items()]
 
 
 def evaluation_lines(results: Mapping[str, Any]) -> list[str]:

@@ -1,28 +1,58 @@
-"""`Client`: a running service, called as a `Decider` is."""
+"""`Client`: an `AsyncClient` whose methods block, and work from any thread or event loop."""
 
 import asyncio
-import os
 import weakref
-from typing import Any
+from collections.abc import Callable, Coroutine
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from jev_runtime import background
-from jev_runtime.client.connection import Connection, Document
-from jev_runtime.protocols.jev import request_body
+from jev_runtime.client.async_client import AsyncClient
+from jev_runtime.protocols.jev import SystemOneResponse
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _blocking(
+    method: Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["Client", P], T]:
+    @wraps(method)
+    def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return background.run(method(self._client, *args, **kwargs))
+
+    return call
 
 
 class Client:
-    def __init__(self, url: str = "http://127.0.0.1:8000", api_key: str | None = None) -> None:
-        self._connection = connection = Connection(url, api_key or os.environ.get("JEV_API_KEY"))
+    def __init__(
+        self, url: str = "http://127.0.0.1:8000", api_key: str | None = None, concurrency: int = 32
+    ) -> None:
+        self._client = client = AsyncClient(url, api_key, concurrency)
         # At the latest when this object is collected, or the program ends.
-        self.close = weakref.finalize(self, lambda: background.start(connection.close()))
+        self.close = weakref.finalize(self, lambda: background.start(client.close()))
 
-    def decide(self, state: Any, questions: Any = None, **fields: Any) -> Document:
-        """Takes `task`, or any field of `POST /v1/systemone`, and returns that route's reply."""
-        return background.run(self._post(request_body(state, questions, **fields)))
+    def __enter__(self) -> Self:
+        return self
 
-    async def adecide(self, state: Any, questions: Any = None, **fields: Any) -> Document:
-        work = self._post(request_body(state, questions, **fields))
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    decide = _blocking(AsyncClient.decide)
+    decide_many = _blocking(AsyncClient.decide_many)
+    classify = _blocking(AsyncClient.classify)
+    classifier = _blocking(AsyncClient.classifier)
+    tasks = _blocking(AsyncClient.tasks)
+    task = _blocking(AsyncClient.task)
+    define = _blocking(AsyncClient.define)
+    add_examples = _blocking(AsyncClient.add_examples)
+    learn = _blocking(AsyncClient.learn)
+    versions = _blocking(AsyncClient.versions)
+    roll_back = _blocking(AsyncClient.roll_back)
+    delete_task = _blocking(AsyncClient.delete_task)
+    review = _blocking(AsyncClient.review)
+    feedback = _blocking(AsyncClient.feedback)
+
+    async def adecide(self, state: Any, questions: Any = None, **fields: Any) -> SystemOneResponse:
+        work = self._client.decide(state, questions, **fields)
         return await asyncio.wrap_future(background.start(work))
-
-    async def _post(self, body: bytes) -> Document:
-        return await self._connection.request("POST", "/v1/systemone", body)

@@ -1,13 +1,13 @@
 """Calls the service: keeps it busy, backs off when told to, and waits out a restart."""
 
 import asyncio
-import json
 import random
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
 import aiohttp
+import jiter
 from tenacity import (
     AsyncRetrying,
     retry_if_exception,
@@ -38,13 +38,13 @@ class Connection:
     def __init__(self, url: str, api_key: str | None = None, concurrency: int = 32) -> None:
         url = url if "://" in url else f"http://{url}"
         self.url = url.rstrip("/").removesuffix("/v1/systemone").removesuffix("/v1")
-        self.concurrency = concurrency
+        self.api_key, self.concurrency = api_key, concurrency
         self._headers = {"Content-Type": "application/json"}
         if api_key:
             self._headers["Authorization"] = f"Bearer {api_key.strip()}"
         self._session: aiohttp.ClientSession | None = None
         self._allowed, self._sending, self._room = float(concurrency), 0, asyncio.Condition()
-        self._has_answered = False
+        self.has_answered, self.has_batches = False, True
 
         # Each kind of failure has its own limit on retries.
         send = self._retried(self._send, Unreachable, stop_after_delay(PATIENCE_S))
@@ -59,7 +59,7 @@ class Connection:
     def _retried(self, send: Sender, kind: type[Unavailable], stop: Any) -> Sender:
         def may_pass(error: BaseException) -> bool:
             # A service that has never answered is more likely a wrong address than a restart.
-            return type(error) is kind and (self._has_answered or kind is not Unreachable)
+            return type(error) is kind and (self.has_answered or kind is not Unreachable)
 
         def pause(state: Any) -> float:
             return float(state.outcome.exception().retry_after * random.uniform(*JITTER))
@@ -68,7 +68,10 @@ class Connection:
             retry=retry_if_exception(may_pass), stop=stop, wait=pause, reraise=True
         ).wraps(send)
 
-    async def _send(self, method: str, path: str, data: bytes | None = None) -> Document:
+    async def _send(
+        self, method: str, path: str, data: bytes | None = None, optional: bool = False
+    ) -> Document:
+        """An `optional` route may be missing, from an older service or behind a gateway."""
         async with self._room:
             await self._room.wait_for(lambda: self._sending < int(self._allowed))
             self._sending += 1
@@ -83,9 +86,11 @@ class Connection:
             async with self._room:
                 self._room.notify(int(self._allowed) - self._sending)  # more would lose their turn
         if status < 300 and reply:
-            self._has_answered = True
+            self.has_answered = True
             return reply
         refusal = _error_of(status, reply)
+        if optional and status in (404, 405):
+            raise refusal
         # During a restart even a 404 may come from the proxy, but without our error body.
         if status in (400, 401, 403, 413) or (status != 429 and status < 500 and "detail" in reply):
             raise refusal
@@ -94,7 +99,7 @@ class Connection:
         elif status >= 500 and await self._is_whole():
             error = Unavailable(refusal.message)
         else:
-            self._has_answered |= status >= 500
+            self.has_answered |= status >= 500
             error = Unreachable(f"{self.url}: {refusal.message}")
         error.retry_after = retry_after
         raise error
@@ -122,10 +127,16 @@ class Connection:
             return response.status, {"file": text}, 1.0
         reply, retry_after = {}, 1.0
         with suppress(ValueError, TypeError):
-            reply = dict(json.loads(text))
+            reply = dict(jiter.from_json(text))
         with suppress(ValueError):
             retry_after = min(60.0, float(response.headers.get("retry-after", 1)))
         return response.status, reply, retry_after
+
+
+def state_error(error: Document) -> RequestError | None:
+    """Of one state in a batch. None if it may pass."""
+    passing = error["status"] == 429 or error["status"] >= 500
+    return None if passing else _error_of(error["status"], {"detail": error})
 
 
 def _error_of(status: int, reply: Document) -> RequestError:

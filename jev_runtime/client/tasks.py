@@ -3,11 +3,14 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
+from tqdm import tqdm
+
 from jev_runtime.client.connection import Connection, Document
-from jev_runtime.core.errors import RequestError
+from jev_runtime.core.errors import RequestError, Unavailable, clip
+from jev_runtime.protocols.fields import TASK_PREFIX
 
 CALL_BYTES, CALL_EXAMPLES = 4 << 20, 1000
 
@@ -35,14 +38,39 @@ class RemoteTask:
         for batch in _batches(examples):
             yield len(batch), await self.call("POST", "/examples", {"examples": batch})
 
-    async def learn(self, **fields: Any) -> AsyncIterator[Document]:
-        """Gives the task again and again, until it has stopped learning."""
+    async def learn(self, progress: bool = True, **fields: Any) -> Document:
+        """Returns the task, once the new version serves."""
         task = await self.call("POST", "/learn", fields)
-        while task["state"] == "learning":
-            yield task
-            await asyncio.sleep(0.5)
-            task = await self.call("GET")
-        yield task
+        options = {"bar_format": "{desc} [{elapsed}]", "leave": False, "disable": not progress}
+        with tqdm(desc="waiting to start", **options) as line:
+            while task["state"] == "learning":
+                await asyncio.sleep(0.5)
+                earlier, task = task, await self.call("GET")
+                if (step := task["progress"]) and step != earlier["progress"]:
+                    count = f": {step['done']} of {step['total']}" if step["total"] else ""
+                    line.set_description_str(ascii(step["step"])[1:-1] + count)
+        if task["state"] == "failed":
+            raise Unavailable(
+                f"learning failed, and version {task['version']} still serves: {task['error']}"
+            )
+        return task
+
+
+class Pinned(NamedTuple):
+    model: str  # names one version, so that no run mixes two
+    questions: Document
+    created: str
+
+
+async def pin(connection: Connection, name: str) -> Pinned:
+    """`name` may end in @VERSION. Without that, it is the one that serves now."""
+    name, _, number = name.partition("@")
+    for found in (await RemoteTask(connection, name).call("GET", "/versions"))["versions"]:
+        if str(found["version"]) == number or (found["serving"] and not number):
+            model = f"{TASK_PREFIX}{name}@{found['version']}"
+            return Pinned(model, found["questions"], found["created"])
+    message = f"there is no task {name!r} with a version {clip(number)}"
+    raise RequestError(404, "not_found_error", message)
 
 
 def _batches(examples: Iterable[Document]) -> Iterator[list[Document]]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from jev_runtime.core.errors import BadInput
 
@@ -16,6 +16,7 @@ SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 _NUMBER = re.compile(r" *[+-]?(\d[\d.,' \xa0]*|[.,]\d+)([eE][+-]?\d+)? ?%? *")
 
+T = TypeVar("T")
 Rows = Callable[[], Iterator[dict[str, Any]]]
 
 
@@ -84,17 +85,28 @@ def _csv_cell(cell: Any) -> str:
 
 
 def _write_parquet(path: Path, columns: list[str], rows: Rows, known: Mapping[str, Any]) -> None:
-    import pyarrow
     import pyarrow.parquet
 
-    def batches() -> Iterator[list[dict[str, Any]]]:
-        remaining = rows()
-        return iter(lambda: list(islice(remaining, 4096)), [])
+    schema, to_arrow = arrow_layout(columns, rows, known)
+    with pyarrow.parquet.ParquetWriter(path, schema) as writer:
+        for batch in chunks(rows(), 4096):
+            writer.write_table(to_arrow(batch))
+
+
+def chunks(items: Iterator[T], size: int) -> Iterator[list[T]]:
+    return iter(lambda: list(islice(items, size)), [])
+
+
+def arrow_layout(
+    columns: list[str], rows: Rows, known: Mapping[str, Any]
+) -> tuple[Any, Callable[[list[dict[str, Any]]], Any]]:
+    """A schema that fits all the rows, and what makes an Arrow table of some of them."""
+    import pyarrow
 
     # A column whose values share no type becomes text.
     types = {name: known.get(name, pyarrow.null()) for name in columns}
     as_text: set[str] = set()
-    for batch in batches():
+    for batch in chunks(rows(), 4096) if types.keys() - known.keys() else ():
         for name in types.keys() - known.keys() - as_text:
             try:
                 found = pyarrow.array([row.get(name) for row in batch]).type
@@ -111,6 +123,4 @@ def _write_parquet(path: Path, columns: list[str], rows: Rows, known: Mapping[st
         texts = {name: text_of(row[name]) for name in as_text if row.get(name) is not None}
         return row | {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
 
-    with pyarrow.parquet.ParquetWriter(path, schema) as writer:
-        for batch in batches():
-            writer.write_table(pyarrow.Table.from_pylist(list(map(stored, batch)), schema))
+    return schema, lambda batch: pyarrow.Table.from_pylist(list(map(stored, batch)), schema)

@@ -1,6 +1,6 @@
-"""The replies so far, from which `classify` resumes. A stored format.
+"""The answers so far, from which `classify` resumes. A stored format.
 
-After a header, each line is the reply to the next row, or with `redo` replaces an earlier one.
+After a header, each line is for the next row, or with `redo` replaces an earlier one.
 """
 
 import json
@@ -15,7 +15,7 @@ import portalocker
 from jev_runtime.core.errors import BadInput
 from jev_runtime.data.outputs import naming
 
-FORMAT = {"format": "jev-serve-progress", "version": 2}
+FORMAT = {"format": "jev-serve-progress", "version": 3}
 
 Entry = dict[str, Any]
 
@@ -42,8 +42,8 @@ class Progress:
     def append(self, entry: Entry, place: int) -> None:
         if place < self.count:
             entry = entry | {"redo": place}
-        if self.header and self.header["version"] == 1:
-            self._file.seek(0)  # so that the first release does not misread what follows
+        if self.header and self.header["version"] != FORMAT["version"]:
+            self._file.seek(0)  # so that an earlier release does not misread what follows
             self.header["version"] = FORMAT["version"]
             self._file.write(json.dumps(self.header).encode())
         self._note(entry, self._write(entry))
@@ -60,7 +60,7 @@ class Progress:
                 yield entry
 
     def _write(self, entry: Entry) -> int:
-        line = json.dumps(entry).encode() + b"\n"
+        line = json.dumps(entry, separators=(",", ":") if self._end else None).encode() + b"\n"
         self._file.seek(self._end)
         self._file.truncate()
         self._file.write(line)

@@ -2,55 +2,42 @@
 
 import hashlib
 import logging
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import aclosing
 from itertools import chain, count
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from jev_runtime.client.columns import DIGITS, Cells, Columns
 from jev_runtime.client.connection import Document
-from jev_runtime.core.answers import likeliest, sureness
 from jev_runtime.core.errors import BadInput
-from jev_runtime.core.profiles import changes_in
-from jev_runtime.core.questions import Question
 from jev_runtime.data.outputs import SUFFIXES, json_text, write_table
-from jev_runtime.data.progress import FORMAT, Progress, open_progress
-from jev_runtime.jobs.job import Job, distrusted, probabilities_of
+from jev_runtime.data.progress import FORMAT, Entry, open_progress
+from jev_runtime.jobs.job import Job
+from jev_runtime.jobs.resuming import SETUP, fields_to_resume
 
-DIGITS = 4
-SETUP = "model or read settings"
-ALWAYS = ("", "_probability", "_verdict", "_error")
-# In the output's order. Those not in ALWAYS appear if any row has them.
-ENDINGS = (
-    "",
-    "_label",
-    "_score",
-    "_probability",
-    "_verdict",
-    "_reason",
-    "_accept",
-    "_source",
-    "_model",
-    "_probabilities",
-    "_passages",
-    "_truncated",
-    "_warning",
-    "_error",
+ALWAYS = ("", "_probability", "_verdict", "_error")  # the others appear if any row has them
+# The order of an answer's cells in a progress file, and so part of that format.
+KEPT = (
+    *("", "_probability", "_verdict", "_probabilities", "_source", "_accept", "_reason"),
+    *("_score", "_label", "_model", "_passages", "_truncated", "_warning"),
 )
+MARKS = {"_accept": "accepted", "_model": "escalated", "_truncated": "truncated"}
 logger = logging.getLogger(__name__)
-FOR_TASKS = ("_reason", "_source")
 
 
 class Outcome(NamedTuple):
-    counts: dict[str, Counter[str]]  # by question: the rows with each verdict or mark
+    counts: dict[str, Counter[str]]
+    firsts: dict[str, str]
     to_redo: int  # rows that failed for a passing reason
 
 
 async def classify(job: Job, output: Path, prefix: str, restart: bool) -> Outcome:
     if output.suffix.lower() not in SUFFIXES:
         raise BadInput(f"--output must end in one of {', '.join(SUFFIXES)}")
-    _check_clashes(job, prefix)
+    columns = Columns(job.questions, job.fields, prefix, None, job.truncate)
+    columns.check_clashes(job.table.columns)
     path, run = (
         output.with_name(f"{output.name}.progress"),
         _run(job, await job.trial(escalate=False)),
@@ -58,7 +45,7 @@ async def classify(job: Job, output: Path, prefix: str, restart: bool) -> Outcom
     with open_progress(path) as progress:
         if restart or not progress.header:
             progress.start(run)
-        fields = _fields_to_resume(progress.header or {}, run, path)
+        fields = fields_to_resume(progress.header or {}, run, FORMAT, path)
         done, redo = progress.count, set(progress.to_redo)
         if done:
             logger.warning(
@@ -69,45 +56,26 @@ async def classify(job: Job, output: Path, prefix: str, restart: bool) -> Outcom
         asking = job.replies(rows, fields, total=job.table.count, initial=done - len(redo))
         async with aclosing(asking) as replies:
             async for reply in replies:
-                progress.append(reply, next(places))
-        _write(job, progress, output, prefix)
-        return Outcome(_count(job, progress), len(progress.to_redo))
+                progress.append(_packed(reply, columns), next(places))
+
+        def answers() -> Iterator[dict[str, Cells]]:
+            return (_unpacked(entry, columns) for entry in progress.entries())
+
+        _write(job, columns, answers, output)
+        return Outcome(*count_marks(answers()), len(progress.to_redo))
 
 
-def _fields_to_resume(header: Document, run: Document, path: Path) -> Document:
-    """The rest of a run is read by the method that its start was."""
-    if header.get("format") != FORMAT["format"] or header.get("version") not in (
-        1,
-        FORMAT["version"],
-    ):
-        raise BadInput(
-            f"{path} is not a progress file that this release reads; --restart discards it"
-        )
-    then = header[SETUP]
-    changed = [key for key in run if key != SETUP and header.get(key) != run[key]]
-    if changes_in(run[SETUP] | {"method": then["method"]}, then):
-        changed.append(SETUP)
-    if changed:
-        raise BadInput(
-            f"{path} is from a run with another {' and '.join(changed)}; --restart discards it"
-        )
-    return {} if then["method"] == run[SETUP]["method"] else {"read_method": then["method"]}
-
-
-def _endings(job: Job) -> list[str]:
-    unused = [] if job.uses_task else [*FOR_TASKS]
-    unused += [] if job.fields.get("overflow") == "select" else ["_passages"]
-    return [ending for ending in ENDINGS if ending not in unused]
-
-
-def _check_clashes(job: Job, prefix: str) -> None:
-    taken = {name.strip().casefold() for name in job.table.columns}
-    for name in (f"{prefix}{id_}{ending}" for id_ in job.questions for ending in _endings(job)):
-        if name.casefold() in taken:
-            raise BadInput(
-                f"there would be two columns {name!r}; use --prefix, or rename the question"
-            )
-        taken.add(name.casefold())
+def count_marks(
+    rows: Iterable[Mapping[str, Cells]],
+) -> tuple[dict[str, Counter[str]], dict[str, str]]:
+    """By question, the rows with each verdict or mark; and the first error and warning."""
+    counts, firsts = defaultdict[str, Counter[str]](Counter), dict[str, str]()
+    for id_, cells in (answer for row in rows for answer in row.items()):
+        counts[id_][cells["_verdict"]] += 1
+        counts[id_].update(word for ending, word in MARKS.items() if cells.get(ending))
+        for ending in cells.keys() & {"_error", "_warning"}:
+            firsts.setdefault(ending[1:], cells[ending][:300])
+    return counts, firsts
 
 
 def _run(job: Job, trial: Document) -> dict[str, Any]:
@@ -121,84 +89,45 @@ def _run(job: Job, trial: Document) -> dict[str, Any]:
     }
 
 
-def _cells(id_: str, question: Question, reply: Document) -> dict[str, Any]:
-    """By ending."""
-    if "error" in reply:
-        return {"_verdict": "error", "_error": reply["error"]}
-    if (answer := distrusted(reply)["answers"].get(id_)) is None:
-        return {"_verdict": "skipped"}
-    probabilities, certainty = probabilities_of(answer), answer["x_certainty"]
-    top = likeliest(probabilities)
-    rounded = {
-        o.name: round(p, DIGITS) for o, p in zip(question.options, probabilities, strict=True)
-    }
-    cells = {
-        "": question.options[top].name,
-        "_probability": round(probabilities[top], DIGITS),
-        "_verdict": certainty["verdict"],
-        "_reason": certainty.get("reason"),
-        "_source": certainty.get("source", "pool"),
-        "_accept": certainty.get("accept"),
-        "_model": certainty.get("model"),
-        "_probabilities": None if question.kind == "noul" else json_text(rounded),
-        "_passages": json_text(answer["x_passages"]) if "x_passages" in answer else None,
-        "_truncated": reply["truncated"] or None,
-        "_warning": "; ".join(reply["x_warnings"]) or None,
-    }
-    if question.kind == "score":
-        label = question.options[top].description.text
-        cells |= {"": top, "_label": label, "_score": round(answer["score"], DIGITS)}
-    if question.kind == "set":
-        tags = [i for i, o in enumerate(question.options) if o.name in answer["selected"]]
-        cells |= {
-            "": answer["selected"],
-            "_probability": round(sureness(probabilities, tags), DIGITS),
-        }
-    return {ending: cell for ending, cell in cells.items() if cell is not None}
+def _packed(reply: Document, columns: Columns) -> Entry:
+    """Only what the output needs. Probabilities are pairs of a place and a number, if not 0."""
+
+    def packed(cells: Cells) -> list[Any]:
+        if "_probabilities" in cells:
+            pairs = ((i, round(p * 10**DIGITS)) for i, p in cells["_probabilities"].items() if p)
+            cells["_probabilities"] = list(chain(*pairs))
+        return [cells.get(ending) for ending in KEPT[: 1 + max(map(KEPT.index, cells))]]
+
+    return reply if "error" in reply else {"c": list(map(packed, columns.cells(reply).values()))}
 
 
-def _write(job: Job, progress: Progress, output: Path, prefix: str) -> None:
-    def added(reply: Document) -> dict[tuple[str, str], Any]:
-        return {
-            (id_, ending): cell
-            for id_, question in job.questions.items()
-            for ending, cell in _cells(id_, question, reply).items()
-        }
+def _unpacked(entry: Entry, columns: Columns) -> dict[str, Cells]:
+    if "c" not in entry:  # an error, or a whole reply, as the formats before 3 held them
+        return columns.cells(entry)
+    found = {}
+    for (id_, question), kept in zip(columns.questions.items(), entry["c"], strict=True):
+        found[id_] = cells = {e: c for e, c in zip(KEPT, kept, strict=False) if c is not None}
+        if (pairs := cells.get("_probabilities")) is not None:
+            cells["_probabilities"] = dict.fromkeys(range(len(question.options)), 0.0) | {
+                place: p / 10**DIGITS for place, p in zip(pairs[::2], pairs[1::2], strict=True)
+            }
+    return found
 
-    used = {key for reply in progress.entries() for key in added(reply)}
-    names = {
-        (id_, ending): f"{prefix}{id_}{ending}"
-        for id_ in job.questions
-        for ending in _endings(job)
-        if ending in ALWAYS or (id_, ending) in used
-    }
+
+def _write(
+    job: Job, columns: Columns, answers: Callable[[], Iterator[dict[str, Cells]]], output: Path
+) -> None:
+    used = {(id_, ending) for row in answers() for id_, cells in row.items() for ending in cells}
+    names = [name for key, name in columns.names.items() if key[1] in ALWAYS or key in used]
+    delimited = output.suffix.lower() in (".csv", ".tsv")
 
     def rows() -> Iterator[dict[str, Any]]:
-        for row, reply in zip(job.table.rows(), progress.entries(), strict=True):
-            cells = added(reply)
-            if output.suffix.lower() in (".csv", ".tsv"):
-                cells = {key: _delimited(cell) for key, cell in cells.items()}
-            yield row.cells | {name: cells.get(key) for key, name in names.items()}
+        for row, added in zip(job.table.rows(), map(columns.row, answers()), strict=True):
+            yield row.cells | {n: _delimited(added[n]) if delimited else added[n] for n in names}
 
-    write_table(output, [*job.table.columns, *names.values()], rows, job.table.arrow_types)
+    write_table(output, [*job.table.columns, *names], rows, job.table.arrow_types)
 
 
 def _delimited(cell: Any) -> Any:
     """A set's tags as a spreadsheet's user would write them, where that can be read back."""
     return "; ".join(cell) if isinstance(cell, list) and ";" not in "".join(cell) else cell
-
-
-def _count(job: Job, progress: Progress) -> dict[str, Counter[str]]:
-    counts: dict[str, Counter[str]] = {id_: Counter() for id_ in job.questions}
-    firsts: dict[str, str] = {}
-    for reply in progress.entries():
-        for id_, question in job.questions.items():
-            cells = _cells(id_, question, reply)
-            counts[id_][cells["_verdict"]] += 1
-            marks = {"_accept": "accepted", "_model": "escalated", "_truncated": "truncated"}
-            counts[id_].update(word for ending, word in marks.items() if cells.get(ending))
-            for ending in cells.keys() & {"_error", "_warning"}:
-                firsts.setdefault(ending[1:], cells[ending])
-    for kind, text in firsts.items():
-        logger.warning(f"First {kind}: {text[:300]}")
-    return counts

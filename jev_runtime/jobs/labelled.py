@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from jev_runtime.client.columns import probabilities_of
 from jev_runtime.client.connection import Document
 from jev_runtime.core.errors import BadInput, Unavailable
 from jev_runtime.core.questions import option_names
 from jev_runtime.data.labels import label_key, match_labels, tags_in
 from jev_runtime.data.outputs import text_of
 from jev_runtime.data.table import Row, is_missing
-from jev_runtime.jobs.job import Job, probabilities_of
+from jev_runtime.jobs.job import Job
 from jev_runtime.learning.measures import Sample
 
 Truth = int | list[int] | None  # an option, a set's tags, or no label

@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from jev_runtime.client.connection import Document
 from jev_runtime.client.tasks import RemoteTask
-from jev_runtime.core.errors import BadInput, Unavailable
+from jev_runtime.core.errors import BadInput
 from jev_runtime.core.questions import MAX_TASK_OPTIONS, option_names
 from jev_runtime.data.labels import holds_tags, label_key, tags_in
 from jev_runtime.data.outputs import json_text, text_of
@@ -43,12 +43,8 @@ async def learn(job: Job, name: str, **changes: Any) -> Document:
     logger.warning(
         f"Sent {len(examples)} examples: {totals['new']} new, {totals['changed']} relabelled."
     )
-    learned = await _wait(task, job.fields.get("overflow"))
-    if learned["state"] == "failed":
-        raise Unavailable(
-            f"learning failed, and version {learned['version']} still serves: {learned['error']}"
-        )
-    return learned
+    overflow = job.fields.get("overflow")
+    return await task.learn(**{"overflow": overflow} if overflow else {})
 
 
 def _questions_from_values(job: Job, existing: Document) -> Document:
@@ -88,11 +84,10 @@ def _examples(job: Job) -> list[Document]:
     for place, row in enumerate(labelled.rows):
         found = ((id_, truths[place]) for id_, truths in labelled.truths.items())
         labels = {id_: _named(truth, names[id_]) for id_, truth in found if truth is not None}
-        try:
-            state = json.loads(json_text(job.state(row)).encode(errors="replace"))
-        except BadInput as error:
-            left_out.append(f"row {row.number}: {error}")
+        if isinstance(state := job.state(row), BadInput):
+            left_out.append(f"row {row.number}: {state}")
             continue
+        state = json.loads(json_text(state).encode(errors="replace"))
         earlier = examples.setdefault(json.dumps(state), {"state": state, "labels": {}})["labels"]
         if any(earlier.get(id_, label) != label for id_, label in labels.items()):
             conflicts.append(row.number)
@@ -111,14 +106,3 @@ def _examples(job: Job) -> list[Document]:
 
 def _named(truth: int | list[int], names: list[str]) -> str | list[str]:
     return [names[tag] for tag in truth] if isinstance(truth, list) else names[truth]
-
-
-async def _wait(task: RemoteTask, overflow: str | None) -> Document:
-    step = None
-    with tqdm(desc="waiting to start", bar_format="{desc} [{elapsed}]", leave=False) as line:
-        async for seen in task.learn(**{"overflow": overflow} if overflow else {}):
-            if (progress := seen["progress"]) and progress != step:
-                step = progress
-                count = f": {step['done']} of {step['total']}" if step["total"] else ""
-                line.set_description_str(ascii(step["step"])[1:-1] + count)
-    return seen

@@ -21,7 +21,8 @@ from jev_runtime.tasks.drift import Audited, Observation, watched
 from jev_runtime.tasks.outcomes import Outcome, doubt_of, label_of, new_id, summary_of
 
 WRITE_EVERY_S = 0.5
-WATCH_EVERY_S = 3.0  # for a task that has only its evidence of drift to write
+# Tasks that have only their evidence of drift to write do so less often, the more there are.
+WATCH_EVERY_S, WATCH_AT_LEAST_EVERY_S, WATCHES_A_SECOND = 3.0, 20.0, 10
 ENTRY_BYTES = 500  # about what an entry takes beside its state
 logger = logging.getLogger(__name__)
 
@@ -83,10 +84,10 @@ class Recorder:
     async def flush(self, everything: bool = True) -> None:
         """What the store does not take stays in the queue."""
         async with self._writing:
+            period = max(WATCH_EVERY_S, len(self._batches) / WATCHES_A_SECOND)
+            due = time.monotonic() - min(period, WATCH_AT_LEAST_EVERY_S)
             for key, batch in list(self._batches.items()):
-                urgent = (
-                    batch.made or batch.taught or time.monotonic() - batch.since > WATCH_EVERY_S
-                )
+                urgent = batch.made or batch.taught or batch.since < due
                 if not (everything or urgent):
                     continue
                 del self._batches[key]

@@ -6,12 +6,11 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any, Literal
-
-from typing_extensions import TypedDict
+from typing import Any
 
 from jev_runtime.core.errors import InvalidRequest, RequestError, clip
 from jev_runtime.protocols.fields import TASK_PREFIX
+from jev_runtime.protocols.tasks import TaskFields
 from jev_runtime.settings.application import Settings
 from jev_runtime.store.decisions import Decisions
 from jev_runtime.store.queries import TaskName, TaskRow
@@ -28,28 +27,8 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _MODEL = re.compile(rf"{TASK_PREFIX}({_NAME.pattern})(?:@([0-9]{{1,9}}))?")
 
 
-class DriftReply(TypedDict):
-    alarm: bool
-    reasons: list[str]
-    questions: dict[str, dict[str, Any]]
-
-
-class TaskReply(TypedDict):
-    name: str
-    version: int
-    state: Literal["ready", "learning", "failed"]
-    progress: dict[str, Any] | None
-    error: str | None
-    examples: int
-    questions: dict[str, Any]
-    instructions: Any
-    max_error: float | None
-    record: bool
-    teacher: str | None
-    audit: float
-    encoder: str | None
+class TaskReply(TaskFields):
     quality: dict[str, Quality]
-    drift: DriftReply
 
 
 class Tasks:

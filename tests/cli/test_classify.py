@@ -15,6 +15,7 @@ from starlette.responses import PlainTextResponse
 
 from jev_runtime.client import connection
 from jev_runtime.core.errors import Overloaded, Unavailable
+from tests.cli.conftest import QUESTIONS
 from tests.support.serving import free_port, wait_until
 
 OPTIONS = ("--text-column", "text", "--output", "out.csv")
@@ -129,7 +130,7 @@ def test_a_stopped_run_resumes_with_the_same_rows(desk, stop):
         stderr=subprocess.PIPE,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
-        wait_until(lambda: progress.exists() and progress.read_bytes().count(b"\n") == 61, 60)
+        wait_until(lambda: progress.exists() and progress.read_bytes().count(b"\n") > 32, 60)
         assert "another run" in desk.run("classify", "in.csv", *OPTIONS, fails=True).output
         process.send_signal(stop)
         assert b"Traceback" not in process.stderr.read()
@@ -142,7 +143,7 @@ def test_a_stopped_run_resumes_with_the_same_rows(desk, stop):
     desk.backend.states.clear()
     desk.run("classify", "in.csv", *OPTIONS)
     assert output() == whole
-    assert "dog 59" not in desk.backend.states
+    assert "dog 31" not in desk.backend.states
 
 
 def test_a_restart_is_waited_out(desk):
@@ -243,13 +244,14 @@ def test_a_first_release_run_goes_on_by_its_own_method_and_its_errors_are_tried_
     desk.backend.before_read = stop_at_the_last
     desk.run("classify", "in.csv", *OPTIONS, fails=True)
     progress = Path("out.csv.progress")
-    header, first, failed = map(json.loads, progress.read_text().splitlines())
+    header, _, failed = map(json.loads, progress.read_text().splitlines())
+    first = desk.client.post("/v1/systemone", json={"state": "cat", "questions": QUESTIONS}).json()
     header["model or read settings"]["method"] = header["version"] = 1
     del header["model or read settings"]["ask_if"], failed["passing"]
     progress.write_text("".join(json.dumps(line) + "\n" for line in (header, first, failed)))
 
     desk.run("classify", "in.csv", *OPTIONS, fails=True)
-    assert json.loads(progress.read_text().splitlines()[0]) == header | {"version": 2}
+    assert json.loads(progress.read_text().splitlines()[0]) == header | {"version": 3}
     desk.backend.before_read = None
     desk.backend.states.clear()
     desk.run("classify", "in.csv", *OPTIONS)
@@ -257,6 +259,21 @@ def test_a_first_release_run_goes_on_by_its_own_method_and_its_errors_are_tried_
         "confirmed",
         2,
     )
+
+
+def test_the_progress_file_keeps_what_the_output_needs_and_little_else(desk):
+    async def stop_at_the_last(state):
+        if state == "last":
+            raise Unavailable("gone")
+
+    write(["1", "dog"], ["2", "dog @0.99999"], ["3", "last"])
+    desk.backend.before_read = stop_at_the_last
+    desk.run("classify", "in.csv", *OPTIONS, fails=True)
+    assert Path("out.csv.progress").read_text().splitlines()[1:3] == [
+        '{"c":[["big_dog",0.99,"confident",[0,100,1,9900],"pool"]]}',
+        '{"c":[["big_dog",1.0,"confident",[1,10000],"pool"]]}',
+    ]
+    assert output()[1]["q_probabilities"] == '{"cat": 0.0, "big_dog": 1.0}'
 
 
 def test_a_run_without_any_answer_fails(desk):

@@ -1,4 +1,5 @@
 import asyncio
+import csv
 
 import numpy as np
 import pytest
@@ -13,8 +14,10 @@ from jev_runtime.core.errors import BadSettings
 from jev_runtime.core.questions import Content
 from jev_runtime.core.vectors import same_encoder
 from jev_runtime.engines.contract import Reports
+from jev_runtime.engines.encoder import conversion
 from jev_runtime.engines.encoder.settings import EncoderSettings
 from jev_runtime.engines.encoder.windows import windows
+from tests.support.serving import ROOT
 
 WINDOW = 32
 
@@ -42,7 +45,9 @@ def folder(tmp_path_factory):
 
 def encode(folder, *calls, reports=None, **settings):
     async def scenario():
-        encoder = await EncoderSettings(model=folder, **settings).start(reports or Reports())
+        encoder = await EncoderSettings(model=folder, **{"runtime": "torch"} | settings).start(
+            reports or Reports()
+        )
         found = await asyncio.gather(
             *(encoder.encode(list(map(Content.of, texts))) for texts in calls)
         )
@@ -88,3 +93,35 @@ def test_windows_hold_the_whole_text_and_each_fits(text, limit):
 def test_a_folder_without_a_model_is_named(tmp_path):
     with pytest.raises(BadSettings, match=r"args\.encoder: cannot load"):
         encode(str(tmp_path))
+
+
+def test_conversion_keeps_a_models_own_layers_and_is_done_once(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(conversion, "cached_assets_path", lambda *_: tmp_path)
+    texts = ["My card broke.", "", "A </s> is text. " * 20]
+    [on_torch], [on_onnx] = (encode(folder, texts, runtime=name) for name in ("torch", "auto"))
+    cosines = (on_torch.rows * on_onnx.rows).sum(axis=1)
+    assert 0.99 < cosines.min() < 0.999999
+
+    monkeypatch.setattr(conversion, "_convert", None)
+    assert encode(folder, texts, runtime="auto")[0].rows.tolist() == on_onnx.rows.tolist()
+
+
+def test_an_encoder_that_cannot_be_converted_runs_on_torch(folder, tmp_path, monkeypatch, caplog):
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(conversion, "cached_assets_path", lambda *_: tmp_path / "file")
+    [on_torch], [found] = (encode(folder, ["a"], runtime=name) for name in ("torch", "auto"))
+    assert (found.rows.tolist(), "runs on torch" in caplog.text) == (on_torch.rows.tolist(), True)
+
+
+def test_in_eight_bits_a_vector_does_not_depend_on_its_company():
+    with (ROOT / "examples/tickets.csv").open() as file:
+        texts = [row["text"] for row in csv.DictReader(file)]
+    assert EncoderSettings().prepare(), "the default encoder must be convertible"
+
+    async def scenario():
+        encoder = await EncoderSettings().start(Reports())
+        together = (await encoder.encode(list(map(Content, texts)))).rows
+        return together, [(await encoder.encode([Content(text)])).rows[0] for text in texts]
+
+    together, alone = asyncio.run(scenario())
+    assert abs(together - alone).max() < 1e-6

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from jev_runtime import background
 from jev_runtime.cli.main import main
 from jev_runtime.core.errors import Unavailable
-from jev_runtime.decider import decider
+from jev_runtime.decider import asking
 from jev_runtime.store import decisions
 from jev_runtime.tasks import drift, recording, review
 from tests.support import topics
@@ -25,7 +25,7 @@ NEVER = {"after_labels": 10**6}
 def quick_and_seeded(monkeypatch):
     monkeypatch.setattr(recording, "WRITE_EVERY_S", 0.05)
     monkeypatch.setattr(review, "ON_ITS_WAY_S", 0.5)
-    for lots in (decider._lots, review._lots, drift._rng):
+    for lots in (asking._lots, review._lots, drift._rng):
         lots.seed(0)
 
 

@@ -1,0 +1,28 @@
+"""A task, as its routes describe it."""
+
+from typing import Any, Literal
+
+from typing_extensions import TypedDict
+
+
+class DriftReply(TypedDict):
+    alarm: bool
+    reasons: list[str]
+    questions: dict[str, dict[str, Any]]
+
+
+class TaskFields(TypedDict):
+    name: str
+    version: int
+    state: Literal["ready", "learning", "failed"]
+    progress: dict[str, Any] | None
+    error: str | None
+    examples: int
+    questions: dict[str, Any]
+    instructions: Any
+    max_error: float | None
+    record: bool
+    teacher: str | None
+    audit: float
+    encoder: str | None
+    drift: DriftReply

@@ -1,0 +1,177 @@
+"""Backfills. One test runs Ray Data; the others call its two steps in turn."""
+
+import asyncio
+import json
+import os
+import pickle
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas
+import polars
+import pyarrow.parquet
+import pytest
+from click.testing import CliRunner
+
+from deployments import backfill
+from jev_runtime.cli.main import main
+from jev_runtime.core.errors import Unavailable
+from jev_runtime.jobs.backfill_parts import Report, read_parts, write_part
+from loadtests.bench_backfill import kill_workers
+from tests.support import topics
+from tests.support.serving import wait_until
+
+ROWS = [
+    {"id": str(n), "text": row["state"], "truth": row["labels"]["topic"]}
+    for n, row in enumerate(topics.labelled(100, seed=9))
+]
+OPTIONS = ["--task", "pets", "--text-column", "text", "--output", "out", "--part-rows", "10"]
+
+
+@pytest.fixture
+def classify(taught, monkeypatch):
+    Path("in/2026").mkdir(parents=True)
+    pandas.DataFrame(ROWS[:35]).to_csv("in/a.csv", index=False, sep=";", encoding="utf-16")
+    pandas.DataFrame(ROWS[35:60]).to_parquet("in/2026/b.parquet")
+    pandas.DataFrame(ROWS[60:]).to_json("in/c.jsonl", orient="records", lines=True)
+    Path("in/_SUCCESS").touch()
+    Path("in/notes.md").write_text("not a table")
+
+    def without_ray(job, workers):
+        parts = (part for source in job.sources for part in read_parts(job, source))
+        return (part if isinstance(part, Report) else write_part(job, part) for part in parts)
+
+    def hand_over(_, command):
+        with open(os.dup(int(command[-1])), "rb") as file:
+            backfill.run(*pickle.load(file))
+
+    def run(*arguments, fails=False):
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "execv", hand_over)
+            patch.setattr(backfill, "_connect", lambda *_: None)
+            patch.setattr(backfill, "reports", without_ray)
+            command = ["classify", *OPTIONS, "--url", taught.url, *arguments]
+            result = CliRunner().invoke(main, command, catch_exceptions=False)
+        assert (result.exit_code != 0) == fails, result.output
+        return result.output
+
+    return run
+
+
+def written():
+    return sorted(pyarrow.parquet.read_table("out").to_pylist(), key=lambda row: int(row["id"]))
+
+
+def is_whole():
+    return [(r["id"], r["topic"]) for r in written()] == [(r["id"], r["truth"]) for r in ROWS]
+
+
+def test_on_ray_data_a_killed_worker_and_an_interruption_lose_and_repeat_nothing(taught, classify):
+    encode, held = taught.models.encode, []
+
+    async def hold_one_part(texts):
+        if any(text.text == ROWS[70]["text"] for text in texts):
+            held.append(texts)
+            await asyncio.Event().wait()
+        return await encode(texts)
+
+    taught.models.encode = hold_one_part
+    command = [Path(sys.executable).with_name("jev-serve"), "classify", "in", *OPTIONS]
+    with subprocess.Popen([*command, "--url", taught.url], stderr=subprocess.PIPE) as process:
+        try:
+            wait_until(lambda: len(list(Path("out").glob("part-*"))) == 10 or process.poll(), 240)
+            assert kill_workers(process.pid)
+            wait_until(lambda: len(held) > 1, 120)  # Ray gave the part to another worker
+        finally:
+            process.send_signal(signal.SIGTERM)
+            said = process.communicate()[1].decode()
+    assert (process.returncode, "Traceback" in said) == (130, False), said
+
+    taught.models.encode = encode
+    taught.define(questions={"other": {"type": "noul", "instructions": "Is it?"}})
+    said = classify("in")
+    assert ("with task:pets@1" in said, "10 rows" in said, is_whole()) == (True, True, True)
+
+
+def test_the_parts_are_one_table_to_any_reader_and_say_where_each_row_was(classify):
+    assert "notes.md" in classify("in", "--set", "samples=1")
+    assert is_whole()
+    assert [(Path(r["source_file"]).name, r["source_row"]) for r in written()[34:36]] == [
+        ("a.csv", 36),
+        ("b.parquet", 1),
+    ]
+    assert len(pandas.read_parquet("out")) == len(polars.read_parquet("out/*.parquet")) == 100
+    assert Path("out/_SUCCESS").exists()
+
+
+def test_a_rerun_does_only_what_is_missing_or_new(taught, classify):
+    classify("in/**/*.parquet", "in/?.csv")
+    next(Path("out").glob("part-00000-00001-*")).unlink()
+    taught.models.encoded.clear()
+    assert "Wrote 50 rows" in classify(f"file://{Path.cwd()}/in")
+    assert (len([text for text in taught.models.encoded if text]), is_whole()) == (50, True)
+    assert "Wrote 0 rows" in classify("in")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["in", "--all-probabilities"], "another layout"),
+        (["in", "--task", "pets@0"], "another task"),
+        (["in/a.csv"], "no longer among the inputs"),
+        (["in", "in/../in/a.csv"], "a.csv has changed"),
+    ],
+)
+def test_a_rerun_that_would_mix_two_runs_is_refused_until_restarted(classify, arguments, said):
+    classify("in")
+    if "changed" in said:
+        pandas.DataFrame(ROWS[:35]).to_csv("in/a.csv", index=False)
+    assert said in classify(*arguments, fails=True)
+    classify(*arguments, "--restart")
+    assert len(written()) == (35 if "no longer" in said else 100)
+
+
+def test_a_bad_file_or_a_passing_failure_stops_nothing_else(taught, classify, monkeypatch):
+    monkeypatch.setattr("jev_runtime.client.connection.JITTER", (0, 0))
+    encode = taught.models.encode
+
+    async def flaky(texts):
+        if any(text.text == ROWS[0]["text"] for text in texts):
+            raise Unavailable("the encoder failed")
+        return await encode(texts)
+
+    taught.models.encode = flaky
+    Path("in/d.csv").write_text("id,body\n1,cats1\n")
+    said = classify("in", fails=True)
+    assert ("d.csv: there is no column 'text'" in said, "the encoder failed" in said) == (
+        True,
+        True,
+    )
+    assert (len(written()), Path("out/_SUCCESS").exists()) == (90, False)
+
+    taught.models.encode = encode
+    Path("in/d.csv").write_text("id,text,truth\n100,,\n")  # it gave no part, so it may be mended
+    assert "Wrote 11 rows" in classify("in")
+    assert written()[-1]["topic_error"] == "row 2: it has no text"
+
+
+def test_only_the_top_probabilities_are_kept_unless_all_are_asked_for(taught, classify):
+    taught.define(questions={"n": {"type": "choice", "criteria": dict.fromkeys("abcdefg")}})
+    for arguments, count in ((["--restart"], 5), (["--restart", "--all-probabilities"], 7)):
+        classify("in/a.csv", *arguments)
+        assert len(json.loads(written()[0]["n_probabilities"])) == count
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["in/*.xlsx"], "no table at"),
+        (["in", "--output", "in/2026"], "holds other files"),
+        (["in", "--output", "out.csv"], "name a folder"),
+        (["nothing://x"], "cannot open this nothing address"),
+    ],
+)
+def test_a_wrong_place_is_named(classify, arguments, said):
+    assert said in classify(*arguments, fails=True)
