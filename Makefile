@@ -16,7 +16,7 @@ serve-gpu: .venv-gpu/built
 test: .venv/dev-tools
 	.venv/bin/pytest -m "not system" $(ARGS)
 
-# It needs kubectl 1.27 or later, and on Debian or Ubuntu: apt-get install prometheus postgresql
+# It needs kubectl 1.27 or later, and on Debian or Ubuntu: apt-get install chromium prometheus postgresql
 test-system: .venv/dev-tools
 	.venv/bin/pytest -m system $(ARGS)
 

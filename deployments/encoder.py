@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from ray.serve import metrics as serve_metrics
 
+from deployments.memory import release_memory
 from deployments.remote import Replica
 from jev_runtime.api.metrics import Metrics
 from jev_runtime.core.questions import Content
@@ -23,6 +24,7 @@ class Encoder(Replica):
         self._encoder = await start(
             settings, Reports(batch=lambda size: sizes.observe(size, LABELS))
         )
+        release_memory()
 
     async def encode(self, texts: Sequence[Content]) -> Vectors:
         return await self._encoder.encode(texts)

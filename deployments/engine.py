@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from ray import serve
 from ray.serve import metrics as serve_metrics
 
+from deployments.memory import release_memory
 from deployments.remote import Replica, ReplicaFailed
 from jev_runtime.api.metrics import Metrics
 from jev_runtime.core.errors import CannotRead, Unavailable
@@ -38,6 +39,7 @@ class Engine(Replica):
         self._engine = await start(pool, reports)
         # A model that loads but cannot read should fail the start, not the first caller.
         await trial_read(self._engine)
+        release_memory()
 
     async def read(self, context: Context, asks: Sequence[Ask]) -> Round | Failure:
         round_ = await self._run(self._engine.read(context, asks))

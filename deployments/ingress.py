@@ -10,11 +10,13 @@ from ray.serve.handle import DeploymentHandle
 
 from deployments.backend import Handles, ServeBackend
 from deployments.logs import log_to_console
+from deployments.memory import release_memory
 from deployments.ray_internals import record_zero
 from deployments.storage import open_store
 from jev_runtime.api.app import build_api
 from jev_runtime.api.metrics import Metrics
 from jev_runtime.core.errors import BadSettings
+from jev_runtime.core.languages import identifier
 from jev_runtime.decider.decider import Decider
 from jev_runtime.settings.application import Settings
 
@@ -35,6 +37,9 @@ class Ingress:
             open_store(self._decider.tasks.store)
         self._api = build_api(self._decider, self._backend, metrics)
         self._serving = False
+        if settings.encoder:
+            identifier()  # now, so that no request waits for it
+        release_memory()
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return self._api

@@ -7,8 +7,10 @@ from ray.serve import metrics as serve_metrics
 
 from deployments.backend import Handles, ServeBackend
 from deployments.logs import log_to_console
+from deployments.memory import release_memory
 from deployments.storage import open_store
 from jev_runtime.api.metrics import Metrics
+from jev_runtime.core.languages import identifier
 from jev_runtime.settings.application import Settings
 from jev_runtime.store.store import Store
 
@@ -25,6 +27,8 @@ class Learner:
 
         def report(outcome: str, seconds: float) -> None:
             metrics.learning.observe(seconds, {"outcome": outcome})
+            identifier.cache_clear()  # 100 MB, and a learner is mostly idle
+            release_memory()
 
         backend = ServeBackend(settings, handles, metrics)
         self._worker = worker = Worker(settings, backend, self._store, report)

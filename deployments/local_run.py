@@ -130,11 +130,12 @@ def _announce(config: ConfigFile) -> None:
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(config.host, config.host)
     url = f"http://{f'[{host}]' if ':' in host else host}:{config.port}{config.route_prefix}"
     models = " and ".join(config.settings.all_pools)
+    invitation = "Open that in a browser, or try" if config.settings.console else "Try"
     headers = "-H 'Content-Type: application/json'"
     if config.settings.api_keys_file or KEYS_VARIABLE in os.environ:
         headers += ' -H "Authorization: Bearer $KEY"'
     print(
-        f"\njev-serve is ready at {url} with {models}. Try:\n\n"
+        f"\njev-serve is ready at {url} with {models}. {invitation}:\n\n"
         f"curl {url}/v1/systemone {headers} -d '{json.dumps(SYSTEM_ONE)}'\n",
         flush=True,
     )

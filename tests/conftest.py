@@ -11,3 +11,12 @@ settings.load_profile("seeded")
 def postgresql():
     with postgresql_running() as server:
         yield server
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    """For a module, since Playwright keeps an event loop running, which `asyncio.run` refuses."""
+    from tests.support.browser import chromium_running
+
+    with chromium_running() as browser:
+        yield browser

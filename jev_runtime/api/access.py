@@ -16,7 +16,8 @@ from jev_runtime.settings.keys import NO_KEY, Key, Keys, Role
 
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 
-OPEN_PATHS = {"/health", "/ready", "/metrics", "/docs", "/openapi.json"}
+OPEN_PATHS = {"/health", "/ready", "/metrics", "/openapi.json"}
+OPEN_PATHS |= {"/", "/console/{name}", "/docs", "/docs/{name}"}  # the same files for everyone
 
 
 def needs(role: Role) -> Callable[[Endpoint], Endpoint]:
@@ -35,7 +36,7 @@ class Access:
         self._queue = FairQueue("the ingress is full")
         self._batches = FairQueue("the ingress has as many batches as it takes")
         self._allowed_at: dict[bytes, float] = {}
-        self.turns = Turns()
+        self.turns, self.needs_keys = Turns(), keys.required
 
     @contextmanager
     def batch(self, key: Key, states: int) -> Iterator[None]:

@@ -8,7 +8,7 @@ from fastapi import FastAPI
 from jev_runtime.api.access import Access
 from jev_runtime.api.metrics import Metrics
 from jev_runtime.api.request_log import ERRORS, RequestLog, Traffic, error_response
-from jev_runtime.api.routes import decisions, jev, openai, status, tasks
+from jev_runtime.api.routes import decisions, examples, files, jev, openai, pages, status, tasks
 from jev_runtime.api.routing import Route
 from jev_runtime.decider.decider import Decider
 from jev_runtime.settings.keys import Keys
@@ -23,12 +23,15 @@ class _Api(FastAPI):
 
 
 def build_api(decider: Decider, probes: status.Probes, metrics: Metrics) -> FastAPI:
-    app = _Api(title="jev-serve", version=version("jev-serve"), redoc_url=None)
+    app = _Api(title="jev-serve", version=version("jev-serve"), docs_url=None, redoc_url=None)
     app.state.decider, app.state.probes, app.state.metrics = decider, probes, metrics
     app.router.route_class = Route
-    for family in (jev, openai, decisions, status, tasks):  # tried in this order
+    for family in (jev, openai, decisions, examples, files, status, tasks):  # tried in this order
         app.include_router(family.router)
     settings = decider.settings
+    app.include_router(pages.docs)
+    if settings.console:
+        app.include_router(pages.console)
     places = settings.replicas.ingress.max_ongoing_requests
     app.state.access = Access(Keys(settings.api_keys_file), places)
     app.state.access.guard(app.router)

@@ -23,7 +23,7 @@ from jev_runtime.protocols import jev, openai_errors
 
 ERRORS = (RequestError, Unavailable, TimeoutError, HTTPException)
 OPENAI_PATHS = ("/v1/decisions", "/v1/chat/completions")
-PROBES = ("/health", "/ready", "/metrics")
+NOT_LOGGED = ("/health", "/ready", "/metrics", "/console/{name}", "/docs/{name}")
 CLIENT_LEFT = 499
 _PLAIN_ID = re.compile(r"[\w.:-]{1,64}", re.ASCII)
 STDOUT = 1
@@ -77,7 +77,7 @@ class RequestLog:
         finally:
             traffic.ongoing -= 1
             route = getattr(scope.get("route"), "path", "other")
-            if route not in PROBES:
+            if route not in NOT_LOGGED:
                 self._metrics.requests.inc(1, {"route": route, "status": str(status)})
                 line = {
                     "time": datetime.now(UTC).isoformat(timespec="milliseconds"),

@@ -19,7 +19,7 @@ from jev_runtime.data.inputs import open_table
 from jev_runtime.data.outputs import check_output
 from jev_runtime.data.question_file import read_questions
 from jev_runtime.data.table import Hints, quoted
-from jev_runtime.jobs.job import Job
+from jev_runtime.jobs.job import Job, chosen_columns
 from jev_runtime.protocols.fields import ReadFields
 
 T = TypeVar("T")
@@ -128,12 +128,7 @@ def job_of(
     )
     if not table.count:
         raise BadInput(f"{file} has no rows; if its first line is one, use --no-header")
-    label_columns = {id_: table.column(column) for id_, column in label_columns.items()}
-    others = [column for column in table.columns if column not in label_columns.values()]
-    state_columns = list(dict.fromkeys(map(table.column, named))) or others
-    if leaked := set(state_columns) & set(label_columns.values()):
-        raise BadInput(f"{leaked.pop()!r} cannot be both the state and a label")
-
+    state_columns, label_columns = chosen_columns(table, named, label_columns)
     connection = Connection(options["url"], options["api_key"], options.get("concurrency", 1))
     return Job(
         file,

@@ -13,7 +13,7 @@ from jev_runtime.core.assistance import Assistance
 from jev_runtime.core.bulk import BulkQueue, Company, is_bulk
 from jev_runtime.core.decide import Backend, decide
 from jev_runtime.core.escalation import Budget, Escalation
-from jev_runtime.core.languages import identifier, language_of
+from jev_runtime.core.languages import language_of
 from jev_runtime.core.overflow import decide_selecting
 from jev_runtime.core.profiles import Profile, Setup, apply_profiles, setup_of, with_profile_methods
 from jev_runtime.core.query import Query
@@ -50,7 +50,6 @@ class ServedPool:
                 self.encoder_languages, pool.known_languages, above, size, abilities.corrects_bias
             )
             self.identity["shortlisting"] = {"encoder": encoder.model, "above": above, "size": size}
-            identifier()  # now, so that no request waits for it
         self._company, self._bulk = Company(), BulkQueue(self._bulk_places)
         self._seconds = settings.limits.deadline_seconds
         # Under a budget, what escalates depends on other traffic, and so cannot be measured.

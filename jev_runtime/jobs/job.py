@@ -1,6 +1,6 @@
 """What the commands share: a file's rows as states, and the questions to ask of them."""
 
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -53,3 +53,15 @@ class Job:
     ) -> AsyncGenerator[Document, None]:
         states = ((row.number, self.state(row)) for row in rows)
         return replies(self.connection, states, self.fields | fields, self.truncate, **progress_bar)
+
+
+def chosen_columns(
+    table: Table, texts: Sequence[str], labels: Mapping[str, str]
+) -> tuple[list[str], dict[str, str]]:
+    """The state's columns and each question's, as the table spells them."""
+    label_columns = {id_: table.column(column) for id_, column in labels.items()}
+    others = [column for column in table.columns if column not in label_columns.values()]
+    state_columns = list(dict.fromkeys(map(table.column, texts))) or others
+    if leaked := set(state_columns) & set(label_columns.values()):
+        raise BadInput(f"{leaked.pop()!r} cannot be both the state and a label")
+    return state_columns, label_columns

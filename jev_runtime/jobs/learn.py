@@ -27,10 +27,7 @@ async def learn(job: Job, name: str, **changes: Any) -> Document:
     """Returns the task. What the command does not say is kept as the task has it."""
     task = RemoteTask(job.connection, name)
     before = await task.find() or {}
-    asked = job.fields["questions"] or _questions_from_values(job, before.get("questions", {}))
-    if unknown := job.label_columns.keys() - asked.keys():
-        raise BadInput(f"--label: {min(unknown)!r} is not one of the questions")
-    examples = _examples(replace(job, questions=questions_of(asked)))
+    asked, examples = examples_in(job, before.get("questions", {}))
     kept = {key: before[key] for key in KEPT if key in before}
     given = {key: value for key, value in changes.items() if value is not None}
     await task.call("PUT", body={"questions": asked} | kept | given)
@@ -45,6 +42,14 @@ async def learn(job: Job, name: str, **changes: Any) -> Document:
     )
     overflow = job.fields.get("overflow")
     return await task.learn(**{"overflow": overflow} if overflow else {})
+
+
+def examples_in(job: Job, existing: Document) -> tuple[Document, list[Document]]:
+    """The questions and the examples that a file gives a task with the `existing` questions."""
+    asked = job.fields["questions"] or _questions_from_values(job, existing)
+    if unknown := job.label_columns.keys() - asked.keys():
+        raise BadInput(f"--label: {min(unknown)!r} is not one of the questions")
+    return asked, _examples(replace(job, questions=questions_of(asked)))
 
 
 def _questions_from_values(job: Job, existing: Document) -> Document:

@@ -14,9 +14,9 @@ from jev_runtime.learning.measures import is_right, said, tag_f1, top_of
 from jev_runtime.learning.split import HELD_OUT_SHARE
 from jev_runtime.learning.tags import choices_of
 from jev_runtime.learning.training import Trained
-from jev_runtime.tasks.manifest import Confusion, Suspect
+from jev_runtime.tasks.manifest import Confusion, Point, Suspect
 
-LISTED = 10
+LISTED, POINTS = 10, 25
 EXCERPT = 200
 # A label looks wrong if a head that never saw it is this sure of another answer.
 SUSPECT = 0.9
@@ -61,6 +61,14 @@ def diagnose(
             if top[i] >= SUSPECT
         ],
     }
+
+
+def curve_of(top: Array, right: Array) -> list[Point]:
+    errors = (~right[np.argsort(-top, kind="stable")]).cumsum()
+    counts = np.unique(np.ceil(np.arange(1, POINTS + 1) * len(top) / POINTS).astype(int))
+    return [
+        Point(accepted=round(n / len(top), 4), error=round(errors[n - 1] / n, 4)) for n in counts
+    ]
 
 
 def examples_needed(

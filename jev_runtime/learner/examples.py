@@ -12,7 +12,7 @@ from jev_runtime.core.vectors import Array
 from jev_runtime.learning.split import HELD_OUT_SHARE
 from jev_runtime.store.feedback import Draw, Feedback
 from jev_runtime.store.store import Example
-from jev_runtime.tasks.outcomes import time_of
+from jev_runtime.tasks.examples import by_rank
 
 
 @dataclass
@@ -40,26 +40,16 @@ class Rows:
 
 
 class Examples:
-    """A correction outranks an upload, which outranks a teacher. Among equals the latest counts."""
-
     def __init__(self, uploads: Sequence[Example], feedback: Sequence[Feedback]) -> None:
         self._labels: dict[str, dict[str, _Label]] = {}
         states = {}
 
-        def add(key: str, state: str, id_: str, value: Any, trains: bool, *drawn: Any) -> None:
-            states[key] = state
-            label = self._labels.setdefault(key, {}).setdefault(id_, _Label())
-            if trains or not label.trains:
-                label.value, label.trains = value, trains
-            label.draws.append(drawn)
-
-        for source in ("model", "upload", "person"):
-            for upload in uploads if source == "upload" else ():
-                for id_, value in upload.labels.items():
-                    add(upload.key, upload.state, id_, value, True, Draw.RANDOM, upload.created)
-            for row in (row for row in feedback if row.source == source):
-                drawn = row.draw, time_of(row.decision)
-                add(row.key, row.state, row.question, row.label, row.trusted, *drawn)
+        for given in by_rank(uploads, feedback):
+            states[given.key] = given.state
+            label = self._labels.setdefault(given.key, {}).setdefault(given.question, _Label())
+            if given.trains or not label.trains:
+                label.value, label.trains = given.label, given.trains
+            label.draws.append((given.draw, given.drawn))
         self._keys = sorted(states)
         self.states = [Content.of(json.loads(states[key])) for key in self._keys]
         # A version quotes no text that came from a decision, since that may have to be erased.

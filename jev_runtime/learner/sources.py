@@ -26,6 +26,7 @@ from jev_runtime.store.queries import TaskName, TaskRow
 from jev_runtime.store.store import Store, StoredVersion
 from jev_runtime.tasks.definition import computed_keys
 from jev_runtime.tasks.drift import Alarms
+from jev_runtime.tasks.examples import vector_method
 from jev_runtime.tasks.version import Version
 
 # Small enough to leave room in the queues, and the processor, for live decisions.
@@ -71,9 +72,7 @@ class Sources:
         self, texts: Sequence[Content], step: str = "reading the examples"
     ) -> Vectors:
         probe = (await _patiently(self._pool.encode)([Content("probe")])).probe
-        method = digest_of(
-            [self.encoder, probe.round(3).tolist()]
-        )  # another runtime's are not reused
+        method = vector_method(self.encoder, probe)
         keys = [computed_keys(text)[0] for text in texts]
         kept = await self._kept(method, keys)
         # By length, so that a batch needs little padding.

@@ -12,7 +12,7 @@ from jev_runtime.core.languages import languages_among
 from jev_runtime.core.profiles import tempered
 from jev_runtime.core.questions import Content, option_names, option_texts
 from jev_runtime.core.vectors import Array
-from jev_runtime.learner.diagnosis import diagnose, examples_needed
+from jev_runtime.learner.diagnosis import curve_of, diagnose, examples_needed
 from jev_runtime.learner.examples import Examples, Rows
 from jev_runtime.learner.sources import Sources
 from jev_runtime.learning.certification import lowest_certified, rows_to_certify, thresholds_to_test
@@ -154,6 +154,7 @@ class _Question:
                 head_accuracy=float(head_right.mean()),
                 pool_accuracy=routing.pool_accuracy,
                 pool_rows=len(sample),
+                curve=curve_of(top, right),
                 **diagnose(
                     options,
                     trained,

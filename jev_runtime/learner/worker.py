@@ -90,6 +90,7 @@ class Worker:
             error = f"learning failed with {type(failure).__name__}"
         finally:
             work.cancel()
+        del sources, work  # with all the vectors
         self._report("failed" if error else "learned", time.monotonic() - started)
         return await self._store.release(task, error)
 

@@ -26,7 +26,7 @@ class CertaintyFields(TypedDict):
 class AnswerFields(TypedDict):
     x_certainty: CertaintyFields
     x_passages: NotRequired[list[list[int]]]
-    x_reads: NotRequired[list[list[float]]]
+    x_reads: NotRequired[list[dict[str, float]]]
 
 
 class DecisionFields(TypedDict):

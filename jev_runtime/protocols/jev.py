@@ -256,7 +256,8 @@ def error_response(error: RequestError) -> ErrorResponse:
 def _answer(asked: AnyQuestion, answer: Answer, explain: bool) -> AnyAnswer:
     probabilities, fields = answer.probabilities, answer_fields(answer)
     if explain and answer.reads:
-        fields["x_reads"] = list(map(list, answer.reads))
+        options = [option.name for option in asked.question().options]
+        fields["x_reads"] = [dict(zip(options, read, strict=True)) for read in answer.reads]
     if asked.type == "noul":
         return {"type": "noul", "noul": probabilities[0], **fields}
     if asked.type == "choice":

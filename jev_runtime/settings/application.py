@@ -118,6 +118,7 @@ class Settings(_Model):
     encoder: EncoderSettings | None = None
     store: Name | None = Field(None, repr=False)
     allowed_hosts: list[Name] = []
+    console: bool = True
     reads: ReadSettings = ReadSettings()
     relearn: RelearnSettings = RelearnSettings()
     limits: LimitSettings = LimitSettings()

@@ -137,6 +137,14 @@ class Decisions(Queries):
             _count_audits(db, task, [(row, labels)], audit)
 
     @writing
+    def withdraw(self, db: Connection, name: TaskName, id_: str) -> None:
+        """People's labels for it. It goes back to review, first in line."""
+        task = lock(db, name).id
+        if remove_feedback(db, task, feedback.c.decision == id_, feedback.c.source == "person"):
+            note_labels(db, task, 1)
+            db.execute(update(decisions).where(_is(task, id_)).values(margin=0))
+
+    @writing
     def hand_out(
         self, db: Connection, name: TaskName, audits: int, count: int, audit: Audit
     ) -> list[tuple[TaskRow, bool]]:

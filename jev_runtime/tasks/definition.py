@@ -156,3 +156,8 @@ def _option(label: str | bool | int, kind: Kind, names: list[str]) -> str:
 def computed_keys(state: Content) -> tuple[str, str]:
     """Under which its vector, and a pool's answers about it, are stored."""
     return digest_of(state.plain), digest_of([state.text, state.is_json])
+
+
+def stored_keys(state: str) -> tuple[str, str]:
+    """The same, of a state as the store has it."""
+    return computed_keys(Content.of(json.loads(state)))

@@ -19,6 +19,8 @@ TRAFFIC_RISK = 0.03  # of a false alarm from all of a version's tests of its tra
 AUDIT_RISK = 0.02  # of refuting one question's guarantee though it holds
 MOST_UNFAMILIAR = 0.15  # texts like the examples come to about 0.02
 
+HOURS_KEPT = 168  # of those with traffic
+
 _rng = random.Random()
 
 
@@ -46,6 +48,13 @@ class _Traffic(Struct):
     recently_unfamiliar: float = 0
 
 
+class Hour(Struct, array_like=True):
+    start: int
+    decisions: int = 0
+    accepted: int = 0
+    unfamiliar: int = 0
+
+
 class _Audits(Struct):
     claim: str  # the question and its `max_error`
     errors: Rate = field(default_factory=Rate)
@@ -55,6 +64,7 @@ class _Evidence(Struct):
     version: int = -1  # whose traffic it is
     traffic: dict[str, _Traffic] = {}
     audits: dict[str, _Audits] = {}  # across versions, since each makes the same claim
+    hours: dict[str, list[Hour]] = {}  # across versions too
 
 
 class Alarm(Struct):
@@ -92,6 +102,7 @@ def watched(
     for id_ in {observation.question for observation in seen}:
         own = [observation for observation in seen if observation.question == id_]
         _see(evidence.traffic.setdefault(id_, _Traffic()), definition.asked[id_], own)
+        _count(evidence.hours.setdefault(id_, []), own)
     if seen:
         threshold = 3 * len(definition.asked) / TRAFFIC_RISK
         alarms.version, alarms.traffic = task.version, []
@@ -117,6 +128,18 @@ def figures(task: Any) -> dict[str, dict[str, Any]]:
             error = audits.errors.events / count
             found.setdefault(id_, {}).update(audits=count, audited_error=error)
     return found
+
+
+def hours_of(task: Any) -> dict[str, list[Hour]]:
+    return _parse(task.drift).hours
+
+
+def _count(hours: list[Hour], seen: Sequence[Observation]) -> None:
+    if (start := int(time.time()) // 3600 * 3600) > (hours[-1].start if hours else 0):
+        hours[:] = [*hours[1 - HOURS_KEPT :], Hour(start)]
+    hours[-1].decisions += len(seen)
+    hours[-1].accepted += sum(observation.accepted for observation in seen)
+    hours[-1].unfamiliar += sum(observation.unfamiliar for observation in seen)
 
 
 def _see(traffic: _Traffic, question: Question, seen: Sequence[Observation]) -> None:

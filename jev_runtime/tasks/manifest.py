@@ -38,6 +38,13 @@ class Suspect(_Part):
     probability: Share
 
 
+class Point(_Part):
+    """What would come of accepting the surest answers."""
+
+    accepted: Share
+    error: Share
+
+
 class Quality(_Part):
     examples: int
     source: Literal["learned", "pool", "both"]
@@ -53,6 +60,7 @@ class Quality(_Part):
     options_without_examples: list[str] = []
     confusions: list[Confusion] = []
     suspect_labels: list[Suspect] = []
+    curve: list[Point] = []
 
 
 class Learned(_Part):

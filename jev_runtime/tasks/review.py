@@ -13,7 +13,6 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from jev_runtime.core.errors import InvalidRequest, RequestError
-from jev_runtime.core.questions import Content
 from jev_runtime.core.validation import Section
 from jev_runtime.protocols.fields import Text
 from jev_runtime.settings.sections import LimitSettings
@@ -24,10 +23,10 @@ from jev_runtime.tasks.definition import (
     MAX_EXAMPLES,
     Definition,
     Label,
-    computed_keys,
     example_of,
     labels_of,
     state_errors,
+    stored_keys,
 )
 from jev_runtime.tasks.drift import Audited, watched
 from jev_runtime.tasks.manifest import Manifest
@@ -154,11 +153,12 @@ class Review:
         await self._decisions.correct(name, id_, labels, partial(_audited, definition))
         return {"decision_id": id_, "task": task.name, "labels": labels}
 
-    async def erase(self, name: TaskName, id_: str) -> None:
-        def keys_of(state: str) -> tuple[str, str]:
-            return computed_keys(Content.of(json.loads(state)))
+    async def withdraw(self, tenant: bytes, id_: str) -> None:
+        task = await self._once_written(id_, partial(self._decisions.owner, tenant.hex(), id_))
+        await self._decisions.withdraw(TaskName(tenant.hex(), task.name), id_)
 
-        await self._once_written(id_, partial(self._decisions.erase, name, id_, keys_of))
+    async def erase(self, name: TaskName, id_: str) -> None:
+        await self._once_written(id_, partial(self._decisions.erase, name, id_, stored_keys))
 
     async def _once_written(self, id_: str, attempt: Callable[[], Awaitable[T | None]]) -> T:
         """A decision that was only just made may still be in some ingress's queue."""

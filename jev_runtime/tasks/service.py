@@ -8,6 +8,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
+from msgspec.structs import asdict
+
 from jev_runtime.core.errors import InvalidRequest, RequestError, clip
 from jev_runtime.protocols.fields import TASK_PREFIX
 from jev_runtime.protocols.tasks import TaskFields
@@ -17,7 +19,8 @@ from jev_runtime.store.queries import TaskName, TaskRow
 from jev_runtime.store.store import Added, Store, StoredVersion, is_learning
 from jev_runtime.tasks.cache import Loaded, VersionCache
 from jev_runtime.tasks.definition import Definition, Upload, examples_of
-from jev_runtime.tasks.drift import Alarms, figures
+from jev_runtime.tasks.drift import Alarms, figures, hours_of
+from jev_runtime.tasks.examples import ExampleBook
 from jev_runtime.tasks.manifest import Manifest, Quality
 from jev_runtime.tasks.recording import Recorder
 from jev_runtime.tasks.review import Review
@@ -39,6 +42,7 @@ class Tasks:
         self.cache = VersionCache(self.store, limits.task_memory_bytes)
         self.recorder = Recorder(self.decisions, limits.record_queue_bytes)
         self.review = Review(self.store, self.decisions, self.recorder, limits)
+        self.examples = ExampleBook(self.store, limits)
 
     async def resolve(self, model: str, tenant: bytes) -> tuple[str, Loaded]:
         """The version that a request's `model` names, and the name that pins it."""
@@ -85,7 +89,7 @@ class Tasks:
             {
                 "version": row.number,
                 "serving": row.number == row.version,
-                "created": datetime.fromtimestamp(row.created, UTC).isoformat(timespec="seconds"),
+                "created": _moment(row.created),
                 "origin": row.origin,
                 "note": row.note,
                 "questions": _questions(manifest := Manifest.model_validate_json(row.manifest)),
@@ -93,6 +97,12 @@ class Tasks:
             }
             for row in await self.store.history(name)
         ]
+
+    async def traffic(self, name: TaskName) -> dict[str, Sequence[dict[str, Any]]]:
+        return {
+            id_: [asdict(hour) | {"start": _moment(hour.start)} for hour in hours]
+            for id_, hours in hours_of(await self.store.task(name)).items()
+        }
 
     async def delete(self, name: TaskName) -> None:
         await self.store.delete(name)
@@ -131,6 +141,10 @@ class Tasks:
             raise InvalidRequest.at(("teacher",), message)
 
 
+def _moment(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
+
+
 def _follows(manifest: str) -> bool:
     return Manifest.model_validate_json(manifest).definition.follows
 
@@ -154,7 +168,9 @@ def _reply(task: TaskRow) -> TaskReply:
     # A claim that has run out belongs to a learner that died.
     error = None if learning else "the learner stopped; learn again" if task.claim else task.error
     raised = Alarms.parse(task.alarms).raised(task.version, manifest.certified_from)
-    reasons = [alarm.message for alarm in raised]
+    reasons, watched = [alarm.message for alarm in raised], figures(task)
+    for id_ in (alarm.question for alarm in raised if alarm.kind == "error"):
+        watched.setdefault(id_, {})["stopped"] = True
     return {
         "name": task.name,
         "version": task.version,
@@ -170,7 +186,7 @@ def _reply(task: TaskRow) -> TaskReply:
         "audit": definition.audit,
         "encoder": manifest.encoder,
         "quality": _quality(manifest),
-        "drift": {"alarm": bool(reasons), "reasons": reasons, "questions": figures(task)},
+        "drift": {"alarm": bool(reasons), "reasons": reasons, "questions": watched},
     }
 
 

@@ -103,7 +103,8 @@ def test_every_route_but_the_probes_needs_a_key_however_it_was_added(keys):
     }
     assert len(found) > 12
     opened = {path for (_, path), response in found.items() if response.status_code != 401}
-    assert opened == {"/health", "/ready", "/metrics", "/docs", "/openapi.json"}
+    pages = {"/", "/console/{name}", "/docs", "/docs/{name}"}
+    assert opened == {"/health", "/ready", "/metrics", "/openapi.json", *pages}
     assert client.get("/late", headers=bearer("one")).json() == "secret"
 
 

@@ -14,6 +14,7 @@ def service(tmp_path_factory):
 def keyed_service(tmp_path_factory):
     """The same behind a key, with a smaller model, for tests that do not judge the answers."""
     config = shipped_config(**SMALL_MODEL, limits={"body_seconds": 2})
-    with serving(config, tmp_path_factory.mktemp("keyed"), {"JEV_API_KEYS": KEY}) as launch:
+    keys = f"{KEY}, boss team=web, eyes team=web role=review, app team=web role=decide"
+    with serving(config, tmp_path_factory.mktemp("keyed"), {"JEV_API_KEYS": keys}) as launch:
         launch.http.headers["Authorization"] = f"Bearer {KEY}"
         yield launch

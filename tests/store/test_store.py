@@ -18,6 +18,7 @@ from jev_runtime.settings.sections import LimitSettings, RelearnSettings
 from jev_runtime.store import store as store_module
 from jev_runtime.store.database import Database, _alembic
 from jev_runtime.store.decisions import Decisions, Recorded
+from jev_runtime.store.examples import ExampleChanges
 from jev_runtime.store.feedback import Draw, Feedback
 from jev_runtime.store.queries import TaskName
 from jev_runtime.store.store import Example, Store, StoredVersion, is_learning
@@ -251,3 +252,16 @@ def test_decisions_are_reviewed_corrected_and_erased(open_):
     assert [row.label for row in run(decisions.feedback_of(task))] == ["x", "unasked"]
     assert run(store.task(NAME)).all_examples == 2
     assert run(decisions.upload(NAME, [made[2]._replace(id="other")])) == 0
+
+
+def test_one_example_is_relabelled_and_removed_with_its_size(open_):
+    store = with_task(open_())
+    changes = ExampleChanges(store.database, LimitSettings())
+    run(store.add_examples(NAME, [example(1, a="x", b="y")]))
+    before = run(store.task(NAME))
+    run(store.add_examples(NAME, [example(2, a="x")]))
+    run(changes.relabel(NAME, "0001", {"a": "z"}))
+    run(changes.remove(NAME, "0002", lambda state: [state[:1]]))
+    assert undated(run(store.examples_of(before.id))) == [example(1, a="z", b="y")]
+    after = run(store.task(NAME))
+    assert (after.examples, after.bytes) == (before.examples, before.bytes)

@@ -181,8 +181,13 @@ def task_requests(service):
         if route.path.startswith("/v1/tasks/"):
             [method] = route.methods
             body = {"PUT": {"questions": {"q": REFUND}}, "POST": {}}.get(method)
-            lists = {"examples": {"examples": []}, "review": {"states": []}}
-            path = route.path[4:].format(name="pets", decision_id="0" * 32)
+            lists = {
+                "examples": {"examples": []},
+                "review": {"states": []},
+                "nearest": {"state": "a"},
+            }
+            path = route.path[4:].format(name="pets", decision_id="0" * 32, example_id="0" * 64)
+            body = {"labels": {"q": True}} if "{example_id}" in route.path else body
             yield method, path, lists.get(path.split("/")[-1], body) if method == "POST" else body
     yield "POST", "systemone", {"state": DOG, "model": "task:pets"}
 

@@ -12,11 +12,13 @@ from jev_runtime.core.errors import BadSettings, Overloaded
 from jev_runtime.core.fairness import FairQueue, current_key
 from jev_runtime.settings.keys import Keys
 from jev_runtime.tasks import review
+from jev_runtime.tasks.definition import example_of
 from tests.support import topics
 from tests.support.serving import wait_until
 from tests.support.ticket import REFUND
 
 KEYS = "boss team=a, app team=a role=decide, eyes team=a role=review, rival team=b, bare key"
+DECIDING = "POST (systemone.*|decisions|chat.*|files/read)"
 DOG = "dogs1 dogs2 dogs3 filler1 filler2 filler3"
 
 
@@ -35,9 +37,13 @@ def use(service, key):
 
 def every_request(service, decision):
     """A valid request to each route that needs a key, about the task `pets`."""
-    asking = {"model": "task:pets@1"}
+    asking, example = {"model": "task:pets@1"}, example_of(DOG, {}).key
     bodies = {
         "/v1/systemone": asking | {"state": DOG},
+        "/v1/systemone/batch": asking | {"states": [DOG]},
+        "/v1/files/read": [{"text": DOG}],
+        "/v1/tasks/{name}/nearest": {"state": DOG},
+        "/v1/tasks/{name}/examples/{example_id}": {"labels": {"topic": "cats"}},
         "/v1/decisions": asking | {"input": DOG},
         "/v1/chat/completions": asking | {"messages": [{"role": "user", "content": DOG}]},
         "/v1/feedback": {"decision_id": decision, "labels": {"topic": "cats"}},
@@ -52,10 +58,14 @@ def every_request(service, decision):
     for route in sorted(
         service.app.routes, key=lambda route: ("PUT" in route.methods, "DELETE" in route.methods)
     ):
-        if route.path not in OPEN_PATHS and not route.path.startswith("/docs"):
+        if route.path not in OPEN_PATHS:
             [method] = route.methods
             body = bodies[route.path] if method in ("POST", "PUT") else None
-            yield method, route.path.format(name="pets", decision_id=decision), body
+            yield (
+                method,
+                route.path.format(name="pets", decision_id=decision, example_id=example),
+                body,
+            )
 
 
 @pytest.mark.parametrize("outsider", ["rival", "bare key"])
@@ -71,12 +81,13 @@ def test_no_route_tells_another_team_anything_or_lets_it_change_anything(teams, 
         return [(reply.status_code, reply.text) for reply in replies]
 
     def own_view():
-        return [teams.call("GET", f"tasks/pets{path}") for path in ("/decisions", "", "/versions")]
+        paths = ("/decisions", "", "/versions", "/examples")
+        return [teams.call("GET", f"tasks/pets{path}") for path in paths]
 
     before_it_exists = as_outsider("0" * 32)
     teams.define(record=True)
-    teams.learn(topics.labelled(40))
-    decision = teams.decide(DOG)["x_decision_id"]
+    teams.learn([*topics.labelled(40), {"state": DOG, "labels": {"topic": "dogs"}}])
+    decision = teams.decide(f"{DOG} again")["x_decision_id"]
     own = own_view()
     assert as_outsider(decision) == before_it_exists
     assert len(before_it_exists) >= 19 and own_view() == own
@@ -87,8 +98,8 @@ def test_no_route_tells_another_team_anything_or_lets_it_change_anything(teams, 
 @pytest.mark.parametrize(
     ("key", "allowed"),
     [
-        ("app", r"GET (models|tasks|tasks/pets|.*/versions)|POST (systemone|decisions|chat.*)"),
-        ("eyes", r"GET (?!.*export).*|POST (systemone|decisions|chat.*|feedback)"),
+        ("app", rf"GET (me|models|tasks|tasks/pets|.*/versions|.*/traffic)|{DECIDING}"),
+        ("eyes", rf"GET (?!.*export).*|{DECIDING}|POST .*/nearest|\w+ feedback.*"),
     ],
 )
 def test_a_role_opens_just_its_routes(teams, key, allowed):

@@ -52,3 +52,11 @@ async def upload_texts(name: str, body: Unlabelled, call: Call) -> dict[str, int
 async def give_feedback(body: Correction, call: Call) -> dict[str, Any]:
     """The right answers for a decision. They replace any given before."""
     return await call.tasks().review.correct(call.tenant, body)
+
+
+@router.delete("/v1/feedback/{decision_id}")
+@needs("review")
+async def withdraw_feedback(decision_id: str, call: Call) -> dict[str, str | bool]:
+    """Takes back the right answers that were given for a decision."""
+    await call.tasks().review.withdraw(call.tenant, decision_id)
+    return {"decision_id": decision_id, "deleted": True}

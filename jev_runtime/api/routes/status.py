@@ -46,6 +46,21 @@ async def models(call: Call) -> dict[str, Any]:
     }
 
 
+@router.get("/v1/me")
+@needs("decide")
+async def me(call: Call) -> dict[str, Any]:
+    """What this caller may do here."""
+    settings = call.decider.settings
+    return {
+        "role": call.key.role,
+        "tasks": call.decider.tasks is not None,
+        "images": "images" in settings.default_pool.section.abilities.features,
+        "limits": settings.limits.model_dump(
+            include={"body_bytes", "batch_states", "file_rows", "image_bytes"}
+        ),
+    }
+
+
 @router.get("/health")
 async def health() -> dict[str, str]:
     """200 while the ingress runs, whatever the state of the engines."""

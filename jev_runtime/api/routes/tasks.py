@@ -79,6 +79,13 @@ async def list_versions(name: str, call: Call) -> dict[str, Any]:
     return {"versions": [_as_allowed(version, call) for version in history]}
 
 
+@router.get("/v1/tasks/{name}/traffic")
+@needs("decide")
+async def get_traffic(name: str, call: Call) -> dict[str, Any]:
+    """By learned question and hour: its decisions, and how many were accepted or unfamiliar."""
+    return {"hours": await call.tasks().traffic(task_name(call.tenant, name))}
+
+
 @router.post("/v1/tasks/{name}/rollback")
 async def roll_back(name: str, call: Call, body: Rollback | None = None) -> TaskReply:
     """Serves another of the task's versions."""

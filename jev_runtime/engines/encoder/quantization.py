@@ -21,7 +21,6 @@ def quantize(model: onnx.ModelProto) -> None:
     weights = {tensor.name: tensor for tensor in graph.initializer}
     added: dict[str, Any] = {
         "q.zero": np.uint8(128),
-        "q.one": np.float32(1),
         "q.step": np.float32(1 / INPUT_STEPS),
     }
     nodes, inputs = [], set[str]()
@@ -38,12 +37,13 @@ def quantize(model: onnx.ModelProto) -> None:
             continue
         x, w = node.input
         matrix = to_array(weights[w])
-        added[f"{w}.scale"] = scale = abs(matrix).max(axis=0).clip(1e-12) / WEIGHT_STEPS
+        scale = abs(matrix).max(axis=0).clip(1e-12) / WEIGHT_STEPS
+        added[f"{w}.scale"] = scale / INPUT_STEPS
         added[f"{w}.whole"] = np.round(matrix / scale).astype(np.int8)
         if x not in inputs:
             inputs.add(x)
             nodes += _by_token(x)
-        parts = [f"{x}.whole", f"{w}.whole", f"{x}.scale", f"{w}.scale", "q.zero"]
+        parts = [f"{x}.whole", f"{w}.whole", f"{x}.peak", f"{w}.scale", "q.zero"]
         nodes.append(make_node("MatMulIntegerToFloat", parts, node.output, domain=DOMAIN))
 
     used = {name for node in nodes for name in node.input}
@@ -64,7 +64,6 @@ def _by_token(x: str) -> list[onnx.NodeProto]:
     return [
         make_node("Abs", [x], [f"{x}.size"]),
         make_node("ReduceMax", [f"{x}.size"], [f"{x}.peak"], axes=[-1]),
-        make_node("Mul", [f"{x}.peak", "q.step"], [f"{x}.scale"]),
-        make_node("Div", [x, f"{x}.scale"], [f"{x}.scaled"]),
-        make_node("QuantizeLinear", [f"{x}.scaled", "q.one", "q.zero"], [f"{x}.whole"]),
+        make_node("Div", [x, f"{x}.peak"], [f"{x}.scaled"]),
+        make_node("QuantizeLinear", [f"{x}.scaled", "q.step", "q.zero"], [f"{x}.whole"]),
     ]

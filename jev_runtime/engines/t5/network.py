@@ -31,8 +31,12 @@ class T5Network:
         if not files or feed_forward not in _ACTIVATIONS:
             raise ValueError("the cpu engine needs safetensors weights, and relu or gated-gelu")
         stored = {name: weight for file in files for name, weight in load_file(file).items()}
+        # One tensor that stayed in the mapped file would keep all of the file in memory.
+        copy = any(weight.dtype != dtype for name, weight in stored.items() if _is_product(name))
         self._weights = {
-            name.removesuffix(".weight"): weight.to(dtype if _is_product(name) else torch.float32)
+            name.removesuffix(".weight"): weight.to(
+                dtype if _is_product(name) else torch.float32, copy=copy
+            )
             for name, weight in stored.items()
             if "embed_tokens" not in name
         }

@@ -1,0 +1,1 @@
+"""The console's pages, in `static`: plain JavaScript modules, with no build step."""

@@ -1,0 +1,129 @@
+"""A task's examples, from all their sources: browsing, correcting and deleting them."""
+
+import asyncio
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from jev_runtime.core.profiles import digest_of
+from jev_runtime.core.questions import Content
+from jev_runtime.core.validation import Section
+from jev_runtime.core.vectors import Array, Vectors
+from jev_runtime.protocols.fields import Text
+from jev_runtime.settings.sections import LimitSettings
+from jev_runtime.store.decisions import Decisions
+from jev_runtime.store.examples import ExampleChanges
+from jev_runtime.store.feedback import Draw, Feedback
+from jev_runtime.store.queries import TaskName
+from jev_runtime.store.store import Example, Store
+from jev_runtime.tasks.definition import Label, computed_keys, labels_of, stored_keys
+from jev_runtime.tasks.manifest import Manifest
+from jev_runtime.tasks.outcomes import time_of
+
+NEAREST = 5
+
+Shown = dict[str, Any]
+
+
+class Given(NamedTuple):
+    """One label, as somebody gave it."""
+
+    key: str
+    state: str  # JSON
+    question: str
+    label: str | list[str]
+    source: str
+    trains: bool
+    draw: Draw
+    drawn: float  # when
+
+
+class Search(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    limit: int = Field(50, ge=1, le=1000)
+    offset: int = Field(0, ge=0)
+    search: str = Field("", description="Words that the state has, in any case.")
+    label: str | None = None
+
+    def finds(self, example: Shown) -> bool:
+        labels = (x if isinstance(x, list) else [x] for x in example["labels"].values())
+        if self.label is not None and not any(self.label in some for some in labels):
+            return False
+        return self.search.casefold() in Content.of(example["state"]).text.casefold()
+
+
+class NewLabels(Section):
+    labels: dict[str, Label] = Field(min_length=1, description="The right answers, by question id.")
+
+
+class OneState(Section):
+    state: Text
+
+
+def by_rank(uploads: Sequence[Example], feedback: Sequence[Feedback]) -> Iterator[Given]:
+    """A teacher's, then uploads, then corrections. So a text's last label counts."""
+    for source in ("model", "upload", "person"):
+        for key, state, labels, created in uploads if source == "upload" else ():
+            for id_, label in labels.items():
+                yield Given(key, state, id_, label, source, True, Draw.RANDOM, created)
+        for r in (row for row in feedback if row.source == source):
+            drawn = r.draw, time_of(r.decision)
+            yield Given(r.key, r.state, r.question, r.label, source, r.trusted, *drawn)
+
+
+def vector_method(encoder: str | None, probe: Array) -> str:
+    """Under which vectors are kept. Another runtime's are not used again."""
+    return digest_of([encoder, probe.round(3).tolist()])
+
+
+class ExampleBook:
+    def __init__(self, store: Store, limits: LimitSettings) -> None:
+        self._store, self._decisions = store, Decisions(store.database, limits)
+        self._changes = ExampleChanges(store.database, limits)
+
+    async def page(self, name: TaskName, search: Search) -> dict[str, Any]:
+        every = await self._all((await self._store.task(name)).id)
+        found = await asyncio.to_thread(lambda: list(filter(search.finds, every)))
+        return {"examples": found[search.offset :][: search.limit], "count": len(found)}
+
+    async def nearest(self, name: TaskName, encoder: str, vectors: Vectors) -> list[Shown]:
+        """Of those whose vectors learning has kept."""
+        task = (await self._store.task(name)).id
+        kept = await self._store.computed_by(task, vector_method(encoder, vectors.probe))
+
+        def search(every: Sequence[Shown]) -> list[Shown]:
+            keyed = {computed_keys(Content.of(one["state"]))[0]: one for one in every}
+            keys = [key for key in keyed if key in kept]
+            rows = np.frombuffer(b"".join(map(kept.__getitem__, keys)), np.float16)
+            likeness = rows.reshape(-1, len(vectors.probe)).astype(np.float32) @ vectors.rows[0]
+            best = np.argsort(-likeness)[:NEAREST]
+            return [keyed[keys[i]] | {"likeness": round(float(likeness[i]), 3)} for i in best]
+
+        return await asyncio.to_thread(search, await self._all(task))
+
+    async def relabel(self, name: TaskName, key: str, given: NewLabels) -> dict[str, Any]:
+        manifest = Manifest.model_validate_json((await self._store.task(name)).manifest)
+        labels = labels_of(given.labels, manifest.definition)
+        await self._changes.relabel(name, key, labels)
+        return {"id": key, "labels": labels}
+
+    async def remove(self, name: TaskName, key: str) -> None:
+        await self._changes.remove(name, key, stored_keys)
+
+    async def _all(self, task: str) -> list[Shown]:
+        uploads, feedback = self._store.examples_of(task), self._decisions.feedback_of(task)
+        return await asyncio.to_thread(_merged, *await asyncio.gather(uploads, feedback))
+
+
+def _merged(uploads: Sequence[Example], feedback: Sequence[Feedback]) -> list[Shown]:
+    found: dict[str, Shown] = {}
+    for given in (given for given in by_rank(uploads, feedback) if given.trains):
+        if given.key not in found:
+            found[given.key] = {"id": given.key, "state": json.loads(given.state), "labels": {}}
+        found[given.key]["labels"][given.question] = given.label
+        found[given.key]["source"] = given.source
+    return [found[key] for key in sorted(found)]
