@@ -46,7 +46,7 @@ def read_upload(data: bytes, reading: Reading, questions: Any, limits: LimitSett
     """Blocks, and returns JSON. `questions` are those that the task has."""
     suffix = Path(reading.name).suffix[:9]
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "upload" + suffix * (suffix[1:].isascii() and suffix[1:].isalnum()))
+        path = Path(folder, "upload-0" + suffix * (suffix[1:].isascii() and suffix[1:].isalnum()))
         path.write_bytes(data)
         order = json.dumps([str(path), reading.model_dump(), questions, limits.model_dump()])
         with suppress(subprocess.TimeoutExpired):
@@ -104,15 +104,19 @@ def main() -> None:
     file, reading, questions, given = json.load(sys.stdin)
     path, limits = Path(file), LimitSettings(**given)
     logging.getLogger("jev_runtime").addHandler(notices := BufferingHandler(1000))
+
+    def named(message: object) -> str:
+        return str(message).replace(path.name, reading["name"] or "the file", 1)
+
     with chdir(path.parent):
         try:
             found = _read(Path(path.name), Reading(**reading), questions, limits)
-            found["notices"] = [record.getMessage() for record in notices.buffer]
+            found["notices"] = [named(record.getMessage()) for record in notices.buffer]
             reply = json_text(found).encode(errors="replace")
             if len(reply) > MOST_GROWTH * limits.body_bytes:
                 raise BadInput("unpacked, it is too large; use the `jev-serve` command")
         except (BadInput, InvalidRequest) as error:
-            Path("refusal").write_text(str(error), errors="replace")
+            Path("refusal").write_text(named(error), errors="replace")
         else:
             with replacing(Path("reply")) as draft:
                 draft.write_bytes(reply)

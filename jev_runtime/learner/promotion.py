@@ -41,7 +41,7 @@ def judge(new: Result, old: Version, alarms: Alarms, automatic: bool) -> Outcome
             ).sum()
     if rows:
         note += (
-            f" Of {rows} labels that neither head was trained on, it gets {new_right} right,"
+            f" Of {rows} labels that neither version learned from, it gets {new_right} right,"
             f" and the one that was serving {old_right}."
         )
     sound = {

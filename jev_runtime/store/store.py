@@ -40,8 +40,9 @@ Labels = dict[str, str | list[str]]  # options' names, by question
 Origin = Literal["defined", "learned", "imported", "rejected"]
 
 CLAIM_S = 15  # a learner that is silent for so long has died
+UPLOAD_GAP_S = 5  # a file comes in many calls, and learning from half of it would be wasted
 UNCLAIMED = {"claim": None, "claimed_until": None, "progress": None}
-NONE_PENDING = {"pending": 0, "pending_since": None}
+NONE_PENDING = {"pending": 0, "pending_since": None, "uploaded": None}
 _ONLY_IN_FEEDBACK = (
     select(func.count(feedback.c.key.distinct()))
     .where(feedback.c.task == tasks.c.id, feedback.c.trusted)
@@ -314,6 +315,7 @@ class Store(Queries):
             relabel = update(examples).where(own, examples.c.key == bindparam("which"))
             db.execute(relabel, rows)
         note_labels(db, task.id, len(new) + len(changed))
+        set_fields(db, task.id, uploaded=time.time())
         return Added(len(new), len(changed), count)
 
 
@@ -326,6 +328,7 @@ def _due(when: RelearnSettings) -> Any:
     many = (tasks.c.pending >= when.after_labels) & (
         tasks.c.pending >= held * literal(when.after_share)
     )
+    many &= func.coalesce(tasks.c.uploaded, 0) < time.time() - UPLOAD_GAP_S
     waited = tasks.c.pending_since < time.time() - when.after_seconds
     idle = ~tasks.c.wanted & (tasks.c.claim.is_(None) | (tasks.c.claimed_until < time.time()))
     return tasks.c.follows & idle & (held > 0) & (many | waited)

@@ -42,6 +42,7 @@ tasks = Table(
     Column("follows", Boolean),  # it records or has a teacher, and so learns by itself
     Column("pending", Integer),  # labels that have come since it last learned
     Column("pending_since", Double),
+    Column("uploaded", Double),  # when examples last came
     Column("feedback", Integer),  # its rows there, and the size of their states
     Column("feedback_bytes", BigInteger),
     Column("drift", Text),  # JSON: the evidence so far

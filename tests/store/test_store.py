@@ -265,3 +265,13 @@ def test_one_example_is_relabelled_and_removed_with_its_size(open_):
     assert undated(run(store.examples_of(before.id))) == [example(1, a="z", b="y")]
     after = run(store.task(NAME))
     assert (after.examples, after.bytes) == (before.examples, before.bytes)
+
+
+def test_a_task_does_not_learn_by_itself_in_the_middle_of_an_upload(open_, monkeypatch):
+    store, when = open_(), RelearnSettings(after_labels=2)
+    run(store.add_version(NAME, STORED, "defined", follows=True))
+    run(store.add_examples(NAME, [example(number, q="a") for number in range(3)]))
+    monkeypatch.setattr(store_module, "UPLOAD_GAP_S", 300)
+    assert run(store.due_to_learn(when)) == []
+    monkeypatch.setattr(store_module, "UPLOAD_GAP_S", 0)
+    assert len(run(store.due_to_learn(when))) == 1

@@ -96,6 +96,11 @@ def test_an_uploaded_workbook_is_read_as_the_commands_read_it(service):
     assert "row 4" in found["notices"][0]
 
 
+def test_a_notice_names_the_file_as_its_sender_does(service):
+    found = service.call("POST", "files/read?name=café.csv", content="a\nthé".encode("cp1252"))
+    assert found["notices"][0].startswith("café.csv is not UTF-8")
+
+
 def test_a_file_that_is_too_much_is_refused_in_a_line(service):
     service.restart(limits={"file_rows": 2, "body_bytes": 5000})
     pandas.DataFrame({"text": ["x" * 30_000]}).to_parquet(

@@ -231,7 +231,8 @@ def test_a_teacher_teaches_only_what_it_is_sure_of_and_was_asked_plainly(service
     assert task(service)["examples"] == 1
 
 
-def test_a_worse_version_joins_the_history_but_does_not_serve(service):
+def test_a_worse_version_joins_the_history_but_does_not_serve(service, monkeypatch):
+    monkeypatch.setattr("jev_runtime.store.store.UPLOAD_GAP_S", 0)
     service.define(record=True, max_error=0.2, audit=0)
     service.learn(topics.labelled(120))
     rows = topics.labelled(400, seed=1)

@@ -3,7 +3,8 @@
 import { h, table } from "./dom.js";
 import { count, moment, percent } from "./words.js";
 
-const [WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [440, 230, 46, 424, 24, 188];
+const WIDTH = innerWidth < 480 ? 320 : 440; // its text shrinks with it
+const [HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [236, 46, WIDTH - 18, 32, 194];
 const x = (share) => LEFT + share * (RIGHT - LEFT);
 
 function frame(label, most, name, titles, ...marks) {

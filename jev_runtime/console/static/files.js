@@ -5,6 +5,10 @@ import { button, card, checkbox, field, fill, h, load, notices, said, table } fr
 import { count } from "./words.js";
 
 const [SAMPLED, SHOWN] = [300, 5]; // rows
+const FLAGS = { sheet: "Sheet", "header-line": "Header line", encoding: "Encoding", "no-quotes": "Quotes are just text" };
+
+/** The reader speaks of the commands' flags, which are fields here. */
+const reworded = (text) => text.replace(/--(sheet|header-line|encoding|no-quotes)\b/g, (_, flag) => `“${FLAGS[flag]}”`);
 
 /** `next` is given the upload, and returns the steps that follow. */
 export function fileSteps(page, about, next) {
@@ -17,16 +21,21 @@ export function fileSteps(page, about, next) {
   async function preview() {
     const chosen = { ...options, name: file.name };
     const sent = file;
-    function read(more) {
+    async function read(more) {
       const pairs = Object.entries({ ...chosen, ...more }).flatMap(([name, value]) => [value].flat().map((v) => [name, v]));
       const query = new URLSearchParams(pairs.filter(([, value]) => value !== "" && value != null));
-      return call("POST", `files/read?${query}`, sent, page.signal);
+      const reply = await call("POST", `files/read?${query}`, sent, page.signal).catch((error) => {
+        if (error.status === 422) error.message = reworded(error.message);
+        throw error;
+      });
+      return { ...reply, notices: reply.notices.map(reworded) };
     }
     if (file.size > bytes) throw new Error(`This file is over the limit of ${limit}. The jev-serve command has none.`);
     const found = await read({ limit: SAMPLED }).catch((error) => {
       tuning.firstChild.open = error.status === 422;
       throw error;
     });
+    tuning.firstChild.open ||= found.notices.length > 0;
     if (!found.count) throw new Error("This file has no rows.");
     const shown = found.rows.slice(0, SHOWN).map(({ cells }) => cells.map((cell) => said(cell, "div.excerpt")));
     return [

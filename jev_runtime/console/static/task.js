@@ -20,7 +20,7 @@ export async function taskPage(page) {
   const untaught = Object.keys(task.questions).filter((id) => !Object.hasOwn(task.quality, id));
   const names = untaught.map((id) => `“${id}”`).join(", ");
   return [
-    taskHeading(page, task, "Overview"),
+    taskHeading(page, task, "Overview", manages && [taught.length > 0 && [teach, learn], settingsButton(page, task)]),
     h(
       "div.stack",
       isLearning && learning(page, task),
@@ -34,7 +34,8 @@ export async function taskPage(page) {
           `Until it has learned from labelled examples, the general model answers ${names}, with no guarantee.`,
           !taught.length && [teach, learn],
         ),
-      card("Versions", versionsTable(page, versions), manages && h("div.actions", taught.length > 0 && [teach, learn], settings(page, task))),
+      card("Versions", versionsTable(page, versions)),
+      manages && h("div", deleteButton(task)),
     ),
   ];
 }
@@ -161,7 +162,7 @@ function versionsTable(page, versions) {
   return table("Versions", ["Version", "State", "Right", "What happened"], rows);
 }
 
-function settings(page, task) {
+function settingsButton(page, task) {
   async function change() {
     const changes = { max_error: task.max_error, record: task.record };
     const form = [
@@ -174,11 +175,15 @@ function settings(page, task) {
     }
     if (await ask("Settings", form, "Save", save)) await page.reload();
   }
+  return button("Settings", change);
+}
+
+function deleteButton(task) {
   async function remove() {
     const text = h("p", `Its ${count(task.examples, "example")} and all its versions go with it, for good.`);
     if (await ask(`Delete ${task.name}?`, text, "Delete", () => call("DELETE", taskPath(task.name)), "danger")) {
       location.hash = "#/tasks";
     }
   }
-  return [button("Settings", change), button("Delete the task", remove, "quiet")];
+  return button("Delete the task", remove, "quiet");
 }

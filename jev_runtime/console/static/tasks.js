@@ -23,7 +23,7 @@ export async function tasksPage(page) {
   return [
     h("div.heading", h("h1", "Tasks"), create),
     h("p.lead", about),
-    h("div.card", table("Tasks", ["Task", "State", "Examples", "Right", "Automated"], rows)),
+    h("div.card.tasks", table("Tasks", ["Task", "State", "Examples", "Right", "Automated"], rows)),
   ];
 }
 
@@ -34,7 +34,7 @@ export function stateOf(task) {
   return Object.keys(task.quality).length ? badge("good", "Ready") : badge("none", "Not taught yet");
 }
 
-export function taskHeading(page, task, current) {
+export function taskHeading(page, task, current, actions) {
   const tabs = [
     ["Overview", `#/tasks/${task.name}`, "decide"],
     ["Examples", `#/tasks/${task.name}/examples`, "review"],
@@ -43,7 +43,7 @@ export function taskHeading(page, task, current) {
     ["Classify", `#/classify?task=${task.name}`, "decide"],
   ];
   return [
-    h("div.heading", h("h1", task.name), stateOf(task)),
+    h("div.heading", h("div.actions", h("h1", task.name), stateOf(task)), actions && h("div.actions.tools", actions)),
     h(
       "nav.tabs",
       { "aria-label": "This task" },

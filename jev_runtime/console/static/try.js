@@ -106,7 +106,7 @@ export async function tryPage(page) {
       task
         ? h("ul", Object.entries(task.questions).map(summary))
         : [questionsForm(kept), checkbox("Always read four times, to see whether the reads agree", kept.reread, (on) => (kept.reread = on))],
-      h("div.actions", button("Decide", run, "primary"), h("span.hint.keys", "Ctrl + Enter")),
+      h("div.actions.pinned", button("Decide", run, "primary"), h("span.hint.keys", "Ctrl + Enter")),
       h(
         "div.actions",
         button("Copy as curl", () => copy("curl", asCurl), "quiet"),

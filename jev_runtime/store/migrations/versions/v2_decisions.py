@@ -16,6 +16,7 @@ def upgrade() -> None:
         ("tasks", "follows", sa.Boolean),
         ("tasks", "pending", sa.Integer),
         ("tasks", "pending_since", sa.Double),
+        ("tasks", "uploaded", sa.Double),
         ("tasks", "feedback", sa.Integer),
         ("tasks", "feedback_bytes", sa.BigInteger),
         ("tasks", "drift", sa.Text),
