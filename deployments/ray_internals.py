@@ -80,6 +80,13 @@ class PrefixRouter(RequestRouter):
         rest = [replica for replica in sound.values() if replica is not best]
         return [[best], rest] if best else [rest]
 
+    def _get_pending_request_matching_internal_request_id(
+        self, request_metadata: Any = None
+    ) -> PendingRequest | None:
+        """All calls of one HTTP request share that id, and Serve would spin on the second."""
+        waiting = (call for call in self._pending_requests_to_fulfill if not call.future.done())
+        return next((call for call in waiting if call.metadata is request_metadata), None)
+
     def _refresh_loads(self, replicas: list[RunningReplica]) -> None:
         """Serve counts this caller's calls as they come and go. A probe adds other callers'."""
         now = time.monotonic()

@@ -3,7 +3,13 @@
 import asyncio
 from types import SimpleNamespace
 
-from ray.serve._private.common import DeploymentHandleSource, DeploymentID, ReplicaID
+from ray.serve._private.common import (
+    DeploymentHandleSource,
+    DeploymentID,
+    ReplicaID,
+    RequestMetadata,
+)
+from ray.serve.request_router import PendingRequest
 
 from deployments.ray_internals import PrefixRouter, Route
 
@@ -66,5 +72,20 @@ def test_two_further_attempts_reach_two_different_replicas():
     async def scenario():
         router, home = await router_of_two()
         assert [await first_choice(router, rank) is home for rank in (1, 2)] == [False, True]
+
+    asyncio.run(scenario())
+
+
+def test_calls_that_one_request_makes_at_once_each_reach_their_own_replica():
+    async def scenario():
+        router, _ = await router_of_two()
+        wanted = ["one", "two", "two", "one", "two"] * 3
+        calls = [
+            PendingRequest([], {}, RequestMetadata("r", "r", session_id=str(Route(replica=name))))
+            for name in wanted
+        ]
+        async with asyncio.timeout(20):
+            found = await asyncio.gather(*map(router._choose_replica_for_request, calls))
+        assert [replica.replica_id.unique_id for replica in found] == wanted
 
     asyncio.run(scenario())

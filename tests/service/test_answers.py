@@ -25,6 +25,15 @@ def test_the_same_request_gets_the_same_answer(service):
     assert service.ask(TICKET, QUESTIONS) == service.ask(TICKET, QUESTIONS)
 
 
+def test_a_batch_gets_the_answers_of_its_states_alone(service):
+    states = [TICKET, "Thanks, it works.", "What would ten seats cost?", "The app crashes."]
+    body = {"states": states, "questions": QUESTIONS, "samples": 2}
+    results = service.http.post("/v1/systemone/batch", json=body).json()["results"]
+    for state, result in zip(states, results, strict=True):
+        alone = service.ask(state, QUESTIONS, samples=2)["answers"]
+        assert all(same(result["answers"][id_], alone[id_]) for id_ in QUESTIONS)
+
+
 def test_renaming_adding_or_reordering_questions_changes_no_answer(service):
     before = service.ask(TICKET, QUESTIONS, samples=3)["answers"]
     changed = {"extra": many_options(4), "happy": MOOD, "sales": TEAM, "say_no": REFUND}
