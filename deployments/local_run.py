@@ -21,7 +21,7 @@ from ray.serve.scripts import cli as serve_cli
 from deployments.config_file import ConfigFile
 from deployments.logs import hide_ray_notices
 from jev_runtime.api.examples import SYSTEM_ONE
-from jev_runtime.core.errors import BadSettings
+from jev_runtime.core.errors import BadSettings, JevError
 from jev_runtime.settings.application import Settings
 from jev_runtime.settings.keys import KEYS_VARIABLE
 from jev_runtime.store.database import Database
@@ -38,7 +38,7 @@ def run(config: ConfigFile, scratch: Path) -> None:
     try:
         print("Starting jev-serve...", flush=True)
         hide_ray_notices()
-        ray.init(address="local", namespace="serve", logging_level=logging.WARNING)
+        _start_ray()
         _handle_stop_signals(signal.default_int_handler)  # after Ray has installed its own
         serve_cli(["run", "--non-blocking", str(local_path)], standalone_mode=False)
         _wait_until_running()
@@ -53,6 +53,13 @@ def run(config: ConfigFile, scratch: Path) -> None:
         if ray.is_initialized():
             serve.shutdown()
             ray.shutdown()
+
+
+def _start_ray() -> None:
+    try:
+        ray.init(address="local", namespace="serve", logging_level=logging.WARNING)
+    except Exception as error:  # Ray raises no narrower kind when a busy machine is too slow
+        raise JevError(f"Ray did not start: {' '.join(str(error).split())}") from None
 
 
 def _prepare(settings: Settings) -> None:
