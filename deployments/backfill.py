@@ -5,6 +5,7 @@ import os
 import pickle
 import signal
 import sys
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -100,6 +101,7 @@ def _connect(address: str | None, stack: ExitStack) -> None:
     import ray.data
 
     logging.getLogger("ray.data").setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", module=r"ray\.data")  # advice on a pipeline that is ours
     stack.callback(ray.shutdown)
     try:
         ray.init(address or "local", **options)

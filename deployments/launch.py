@@ -11,6 +11,16 @@ from deployments.isolation import local_environment, scratch_folder
 from jev_runtime.core.checks import Check
 from jev_runtime.core.errors import JevError
 
+# Serve runs hardly any tasks, and each worker that waits for one holds 45 MB.
+NO_IDLE_WORKERS = dict.fromkeys(
+    (
+        "RAY_enable_worker_prestart",
+        "RAY_prestart_worker_first_driver",
+        "RAY_num_workers_soft_limit",
+    ),
+    "0",
+)
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Runs a Serve config on this machine alone.")
@@ -22,7 +32,7 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
     with scratch_folder() as scratch:
-        os.environ.update(local_environment(Path(scratch)))
+        os.environ.update(local_environment(Path(scratch)), **NO_IDLE_WORKERS)
         # Only now, because Ray reads its environment as it is imported.
         from deployments import config_file, local_run
 

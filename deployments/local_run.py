@@ -20,6 +20,7 @@ from ray.serve.scripts import cli as serve_cli
 
 from deployments.config_file import ConfigFile
 from deployments.logs import hide_ray_notices
+from deployments.memory import release_memory
 from jev_runtime.api.examples import SYSTEM_ONE
 from jev_runtime.core.errors import BadSettings, JevError
 from jev_runtime.settings.application import Settings
@@ -42,6 +43,7 @@ def run(config: ConfigFile, scratch: Path) -> None:
         _handle_stop_signals(signal.default_int_handler)  # after Ray has installed its own
         serve_cli(["run", "--non-blocking", str(local_path)], standalone_mode=False)
         _wait_until_running()
+        release_memory()
         _announce(config)
         try:
             _watch()

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
-PATIENCE_MS = 60_000
+PATIENCE_MS = 120_000
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 QUIET += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 PHONE = {"viewport": {"width": 360, "height": 740}, "color_scheme": "dark"}

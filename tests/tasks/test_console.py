@@ -51,7 +51,7 @@ def test_a_task_gains_examples_and_a_guarantee_and_shows_its_traffic(tab, taught
     rows = "".join(f"{r['state']},{r['labels']['topic']}\n" for r in topics.labelled(400, seed=4))
     tab.open("tasks/pets")
     tab.is_sound("No guarantee was asked for")
-    tab.press("Add examples from a file", "link")
+    tab.press("Add examples", "link")
     tab.upload("more.csv", f"text,pet\n{rows}cats1,horse\n".encode())
     tab.press("Learn")
     tab.is_sound("'horse' (1)")

@@ -14,8 +14,8 @@ export async function taskPage(page) {
     ["", "/versions", "/traffic"].map((rest) => page.get(taskPath(page.name, rest))),
   );
   const [manages, isLearning] = [page.may("manage"), task.state === "learning"];
-  const teach = manages && link("Add examples from a file", `#/tasks/${task.name}/teach`);
-  const learn = manages && task.examples > 0 && !isLearning && learnButton(page);
+  const teach = manages && link("Add examples", `#/tasks/${task.name}/teach`);
+  const learn = manages && task.examples > 0 && !isLearning && learnButton(page, "plain", Object.keys(task.quality).length ? "Learn again" : undefined);
   const taught = Object.entries(task.quality);
   const untaught = Object.keys(task.questions).filter((id) => !Object.hasOwn(task.quality, id));
   const names = untaught.map((id) => `“${id}”`).join(", ");
@@ -40,9 +40,9 @@ export async function taskPage(page) {
   ];
 }
 
-export const learnButton = (page, kind) =>
+export const learnButton = (page, kind, label = "Learn from its examples") =>
   button(
-    "Learn from its examples",
+    label,
     async () => {
       await call("POST", taskPath(page.name, "/learn"), {});
       if (location.hash === `#/tasks/${page.name}`) await page.reload();

@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 import sys
 from io import BytesIO
 from pathlib import Path
@@ -52,6 +53,7 @@ def export(source: Path, prefix: str | None, folder: Path) -> None:
     quantize(graph)
     # In a file of their own the weights are mapped, so replicas on one machine share them.
     onnx.save(graph, folder / MODEL, save_as_external_data=True, location="weights")
+    shutil.copymode(folder / MODEL, folder / "weights")  # onnx leaves it to its owner alone
     model.tokenizer.backend_tokenizer.save(str(folder / TOKENIZER))
     (folder / ABOUT).write_text(json.dumps({"prefix": reference.prefix, "limit": reference.limit}))
     _check(OnnxRuntime(folder, threads=1), reference)
