@@ -12,14 +12,11 @@ from jev_runtime.core.checks import Check
 from jev_runtime.core.errors import JevError
 
 # Serve runs hardly any tasks, and each worker that waits for one holds 45 MB.
-NO_IDLE_WORKERS = dict.fromkeys(
-    (
-        "RAY_enable_worker_prestart",
-        "RAY_prestart_worker_first_driver",
-        "RAY_num_workers_soft_limit",
-    ),
-    "0",
-)
+NO_IDLE_WORKERS = {
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+    "RAY_num_workers_soft_limit": "0",
+}
 
 
 def main() -> None:
