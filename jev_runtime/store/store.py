@@ -314,8 +314,9 @@ class Store(Queries):
             rows = [{"which": key, "labels": json.dumps(after[key])} for key in changed]
             relabel = update(examples).where(own, examples.c.key == bindparam("which"))
             db.execute(relabel, rows)
-        note_labels(db, task.id, len(new) + len(changed))
-        set_fields(db, task.id, uploaded=time.time())
+        if new or changed:
+            note_labels(db, task.id, len(new) + len(changed))
+            set_fields(db, task.id, uploaded=time.time())
         return Added(len(new), len(changed), count)
 
 

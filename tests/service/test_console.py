@@ -15,9 +15,9 @@ from tests.support.browser import PHONE, tab_on
 pytestmark = pytest.mark.system
 
 MARKUP = "<img src=x onerror=alert(1)>"
-THINGS = {
-    "billing": ["my invoice", "the refund", "my payment", "the charge on my card"],
-    "shipping": ["my parcel", "the delivery", "the courier", "my package"],
+THINGS = {  # names that tell the pool nothing, so that the learner soon stops comparing with it
+    "blue": ["my invoice", "the refund", "my payment", "the charge on my card"],
+    "green": ["my parcel", "the delivery", "the courier", "my package"],
     MARKUP: ["my password", "the login page", "my username", "the sign-in code"],
 }
 FORMS = ["{} is wrong", "Where is {}?", "I have a problem with {}", "Please check {}", "Help: {}"]
@@ -126,7 +126,7 @@ def test_a_spreadsheet_becomes_a_certified_task_and_a_file_gets_its_answers(tab,
     tab.field("Text").fill("Where is my parcel?")
     tab.press("Decide")
     tab.is_sound("The nearest examples")
-    expect(tab.page.locator("tbody tr").first).to_contain_text("Where is my parcel?shipping100%")
+    expect(tab.page.locator("tbody tr").first).to_contain_text("Where is my parcel?green100%")
 
     tab.open("classify?task=web-form")
     rows = [("=1+1", "My parcel is late"), ("-5", ""), ('a;"b"', "I forgot my password")]
@@ -140,7 +140,7 @@ def test_a_spreadsheet_becomes_a_certified_task_and_a_file_gets_its_answers(tab,
         tab.press("Download the CSV", "link")
     found = csv.DictReader(download.value.path().read_text("utf-8-sig").splitlines())
     assert [(r["team"], r["predicted_team"], r["predicted_team_error"]) for r in found] == [
-        ("'=1+1", "shipping", ""),
+        ("'=1+1", "green", ""),
         ("-5", "", "it has no text"),
         ('a;"b"', MARKUP, ""),
     ]
@@ -150,14 +150,14 @@ def test_a_spreadsheet_becomes_a_certified_task_and_a_file_gets_its_answers(tab,
     tab.sees("1 to 1 of 1")
     tab.page.reload()
     tab.press("Correct")
-    tab.field("team").select_option("shipping")
+    tab.field("team").select_option("green")
     tab.is_sound("Correct the label")
     tab.press("Save")
     tab.is_sound("Changes count once")
     [example] = service.http.get("/v1/tasks/web-form/examples?search=Help: my invoice t").json()[
         "examples"
     ]
-    assert example["labels"] == {"team": "shipping"}
+    assert example["labels"] == {"team": "green"}
     tab.press("Delete")
     tab.press("Delete")
     tab.is_sound("Nothing matches")
