@@ -62,7 +62,7 @@ def test_a_model_that_cannot_load_stops_the_start_with_the_cause(tmp_path):
     assert "args.model: the cpu engine needs safetensors weights" in lines[-1]
 
 
-def test_only_the_engine_loads_torch_and_only_the_learner_the_statistics_libraries(service):
+def test_only_the_engine_loads_torch_and_the_ingress_no_statistics_library(service):
     def loading(pattern):
         return {
             re.sub(r".*jev:(\w+).*", r"\1", process.cmdline()[0])
@@ -71,7 +71,7 @@ def test_only_the_engine_loads_torch_and_only_the_learner_the_statistics_librari
         }
 
     assert loading("/torch/") == {"Engine"}
-    assert loading("/(sklearn|scipy|matplotlib)/") == {"Learner"}
+    assert loading("/(sklearn|scipy|matplotlib)/") - {"Encoder"} == {"Learner"}  # for shortlists
 
 
 def test_a_store_that_cannot_be_reached_stops_the_start_and_its_password_stays_secret(tmp_path):

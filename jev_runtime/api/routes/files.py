@@ -1,7 +1,7 @@
 """The commands' file reader, for programs that have only HTTP. It keeps nothing."""
 
 import asyncio
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Query
 from starlette.responses import Response
@@ -19,7 +19,7 @@ router = new_router(jev.ErrorResponse)
 
 AT_ONCE = 2  # each is a process
 _readers = FairQueue("other files are being read")
-_FILE = {"requestBody": {"content": {"application/octet-stream": {}}}}
+_FILE: dict[str, Any] = {"requestBody": {"content": {"application/octet-stream": {}}}}
 
 
 @router.post("/v1/files/read", openapi_extra=_FILE)
