@@ -41,7 +41,7 @@ class Simulation:
     each_seconds: float = 0.01524
     max_running: int = 32
     cached_states: int = 64
-    hang_folder: str | None = None  # a replica hangs if a file here is named by its process id
+    hang_folder: str | None = None  # a replica hangs while a file here is named by its process id
 
 
 class SimulatedEngine(Engine):
@@ -51,10 +51,9 @@ class SimulatedEngine(Engine):
         self._cache: OrderedDict[tuple[str | None, str], None] = OrderedDict()
 
     async def read(self, context: Context, asks: Sequence[Ask]) -> Round:
-        if (folder := self._simulation.hang_folder) and os.access(
-            f"{folder}/{os.getpid()}", os.F_OK
-        ):
-            await asyncio.Event().wait()
+        folder = self._simulation.hang_folder
+        while folder and os.access(f"{folder}/{os.getpid()}", os.F_OK):  # noqa: ASYNC110
+            await asyncio.sleep(0.2)
         hit = self._touch((context.cache_salt, context.state.text))
         self._reports.batch(await self._gpu.run())
         self._reports.progress()

@@ -73,7 +73,13 @@ class Launch:
         return self._log.read_text()
 
     def processes(self):
-        return psutil.Process(self.process.pid).children(recursive=True)
+        """Those that are running. An idle worker ends, and stays a zombie for a while."""
+        running = []
+        for process in psutil.Process(self.process.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                if process.cmdline():
+                    running.append(process)
+        return running
 
     def logs(self, pattern="*"):
         """All that the launcher and Ray's processes have logged."""
