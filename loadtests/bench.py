@@ -6,7 +6,6 @@ import json
 import tempfile
 from pathlib import Path
 
-from loadtests import bench_backfill, bench_serving
 from loadtests.results import Results, plot, plot_ratios
 from tests.support.serving import ROOT, serving, shipped_config
 
@@ -17,6 +16,9 @@ Rows = list[dict[str, str]]
 
 
 def main() -> None:
+    # Here, since the cluster's process imports this module, and Ray must wait for its environment.
+    from loadtests import bench_backfill, bench_serving
+
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="The folder with Banking77 and SIB-200.")
     parser.add_argument("--rows", type=Path, help="JSON Lines with `text` and `label`, for `cpu`.")

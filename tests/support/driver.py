@@ -1,6 +1,7 @@
 """Runs in a process of its own, since Ray reads its environment as it is imported."""
 
 import os
+import sys
 from pathlib import Path
 
 from deployments.isolation import local_environment
@@ -9,6 +10,7 @@ state = {}
 
 
 def start(scratch, environment, gpu_nodes):
+    assert "ray" not in sys.modules, "imported too soon, Ray would bind to the outward address"
     os.environ.update(local_environment(Path(scratch)) | environment)
     import ray
     from ray.cluster_utils import Cluster
