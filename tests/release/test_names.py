@@ -32,6 +32,7 @@ def test_a_command_keeps_its_flags_and_their_defaults(name):
     now = {option["opts"][0]: option for option in options}
     then = recorded("flags.json")[name]
     if "inputs" in now:  # it takes several files where it took one, and no caller types its name
+        assert now["inputs"]["nargs"] == -1
         now["file"] = now.pop("inputs") | {"nargs": 1}
     assert_holds(now, {flag: fields["kept"] for flag, fields in then.items()}, tolerance=0)
     required = {flag for flag in now if now[flag]["required"]}

@@ -14,9 +14,9 @@ export async function taskPage(page) {
     ["", "/versions", "/traffic"].map((rest) => page.get(taskPath(page.name, rest))),
   );
   const [manages, isLearning] = [page.may("manage"), task.state === "learning"];
-  const teach = manages && link("Add examples", `#/tasks/${task.name}/teach`);
-  const learn = manages && task.examples > 0 && !isLearning && learnButton(page, "plain", Object.keys(task.quality).length ? "Learn again" : undefined);
   const taught = Object.entries(task.quality);
+  const teach = manages && link("Add examples", `#/tasks/${task.name}/teach`);
+  const learn = manages && task.examples > 0 && !isLearning && learnButton(page, "plain", taught.length ? "Learn again" : undefined);
   const untaught = Object.keys(task.questions).filter((id) => !Object.hasOwn(task.quality, id));
   const names = untaught.map((id) => `“${id}”`).join(", ");
   return [
