@@ -8,13 +8,14 @@ from click.testing import CliRunner
 
 from jev_runtime.cli.main import main
 from tests.release.recorded import RELEASE
-from tests.support.serving import KEY, serving, shipped_config
+from tests.support.serving import KEY, LONG_DEADLINE, serving, shipped_config
 
 
 @pytest.fixture(scope="package")
 def released(tmp_path_factory):
     """Today's code, started from the release's config with the release's profile."""
-    config = shipped_config(RELEASE / "serve_config.yaml", profiles=[str(RELEASE / "profile.json")])
+    profiles = [str(RELEASE / "profile.json")]
+    config = shipped_config(RELEASE / "serve_config.yaml", profiles=profiles, **LONG_DEADLINE)
     with serving(config, tmp_path_factory.mktemp("released"), {"JEV_API_KEYS": KEY}) as launch:
         yield launch
 

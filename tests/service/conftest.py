@@ -1,12 +1,12 @@
 import pytest
 
-from tests.support.serving import KEY, SMALL_MODEL, serving, shipped_config
+from tests.support.serving import KEY, LONG_DEADLINE, SMALL_MODEL, serving, shipped_config
 
 
 @pytest.fixture(scope="package")
 def service(tmp_path_factory):
     """Real Ray Serve in the mode that ships, with the real CPU model."""
-    with serving(shipped_config(), tmp_path_factory.mktemp("service")) as launch:
+    with serving(shipped_config(**LONG_DEADLINE), tmp_path_factory.mktemp("service")) as launch:
         yield launch
 
 

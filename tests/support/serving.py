@@ -16,8 +16,10 @@ import yaml
 
 ROOT = Path(__file__).parents[2]
 KEY = "a-test-key"
-# One thread, since two would spin for each other while other tests hold a core.
 NO_TASKS = {"encoder": None, "store": None}  # which saves loading the encoder
+# Re-reading a long state takes the real model a minute, and several while other tests run.
+LONG_DEADLINE = {"limits": {"deadline_seconds": 600}}
+# One thread, since two would spin for each other while other tests hold a core.
 SMALL_MODEL = {"model": "google/flan-t5-small", "cpu": {"threads": 1}}
 
 
@@ -54,7 +56,7 @@ class Launch:
     def __init__(self, config, folder, env=None):
         self.port = config["http_options"]["port"]
         self.url = f"http://127.0.0.1:{self.port}"
-        self.http = httpx.Client(base_url=self.url, timeout=300, trust_env=False)
+        self.http = httpx.Client(base_url=self.url, timeout=660, trust_env=False)
         self._log = folder / "serve.log"
         self.store = f"sqlite:///{folder}/store/store.db"
         self.config_file = path = folder / "serve.yaml"
