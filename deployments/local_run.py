@@ -21,6 +21,7 @@ from ray.serve.scripts import cli as serve_cli
 from deployments.config_file import ConfigFile
 from deployments.logs import hide_ray_notices
 from deployments.memory import release_memory
+from deployments.ray_internals import applications
 from jev_runtime.api.examples import SYSTEM_ONE
 from jev_runtime.core.errors import BadSettings, JevError
 from jev_runtime.settings.application import Settings
@@ -93,7 +94,7 @@ def _for_this_machine(config: ConfigFile) -> dict[str, Any]:
 
 def _wait_until_running() -> None:
     while (cause := _failure()) is None:
-        statuses = [application.status for application in serve.status().applications.values()]
+        statuses = [application["status"] for application in applications().values()]
         if statuses == [ApplicationStatus.RUNNING]:
             return
         time.sleep(0.5)
@@ -113,17 +114,17 @@ def _watch() -> None:
 
 
 def _failure() -> str | None:
-    for application in serve.status().applications.values():
-        if application.status == ApplicationStatus.DEPLOY_FAILED:
-            messages = [d.message for d in application.deployments.values() if d.message]
-            return _last_line("\n".join([application.message, *messages]))
+    for application in applications().values():
+        if application["status"] == ApplicationStatus.DEPLOY_FAILED:
+            parts = [application, *application["deployments"].values()]
+            return _last_line("\n".join(part["message"] for part in parts))
     return None
 
 
 def _drain(config: ConfigFile) -> None:
     """Serve stops all deployments at once, and a request in flight may still need any of them."""
     with suppress(Exception, KeyboardInterrupt):  # a second Ctrl-C cuts it short
-        [application] = serve.status().applications
+        [application] = applications()
         ingress = serve.get_deployment_handle("Ingress", application)
         ingress.broadcast("drain").results(timeout_s=config.settings.limits.deadline_seconds + 5)
 

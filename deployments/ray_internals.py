@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from ray._private.authentication.http_token_authentication import get_auth_headers_if_auth_enabled
 from ray.serve.config import RequestRouterConfig
+from ray.serve.context import _get_global_client
 from ray.serve.handle import DeploymentHandle
 from ray.serve.request_router import PendingRequest, ReplicaID, RequestRouter, RunningReplica
 
@@ -134,6 +135,12 @@ def _router(handle: Any) -> Any:
     if not handle.is_initialized:
         handle._init()
     return handle._router._asyncio_router
+
+
+def applications() -> dict[str, dict[str, Any]]:
+    """By name. `serve.status` costs ten times as much: it pickles every deployment's router."""
+    client = _get_global_client(raise_if_no_controller_running=False)
+    return dict(client.get_serve_details()["applications"]) if client else {}
 
 
 def token_headers() -> dict[str, str]:
