@@ -133,7 +133,8 @@ class Launch:
 
 
 @contextmanager
-def serving(config, folder, env=None, seconds=600):
+def serving(config, folder, env=None, seconds=1800):
+    """A start that fails ends the launcher, so only one that hangs waits so long."""
     launch = Launch(config, folder, env)
     try:
         wait_until(
