@@ -52,6 +52,7 @@ def main() -> None:
                     bench_backfill.run(fleet.url, options.backfill_rows, scratch, results)
         if "scaling" in parts:
             results.curves |= bench_serving.scaling(scratch)
+            bench_serving.overload(scratch)
     if results.curves:
         plot(results.curves, options.plot)
     if results.ratios:

@@ -185,6 +185,23 @@ def scaling(folder: Path) -> dict[str, Curve]:
     return curves
 
 
+def overload(folder: Path) -> None:
+    """Whether turning requests away leaves the engine its rate."""
+    running = 2  # so that a small machine can send ten times what it serves
+    capacity = running / (Simulation.base_seconds + running * Simulation.each_seconds)
+    replicas = {"max_replicas": 1, "max_ongoing_requests": 16, "max_queued_requests": 16}
+    pools = [{"name": "slow", "engine": "cpu", "replicas": replicas}]
+    with _simulating(folder, pools=pools, simulation={"max_running": running}) as fleet:
+        load = fleet.load(lambda _: workload.request(model="slow"), per_second=10 * capacity)
+        replies = load.run(count=3000)[600:-600]
+    rate = sum(reply.status == 200 for reply in replies) / (replies[-1].ended - replies[0].ended)
+    table(
+        "At ten times a simulated GPU's capacity",
+        ("capacity, requests/s", "answered a second", "ratio"),
+        [(capacity, rate, rate / capacity)],
+    )
+
+
 def _hit_rate(fleet: Any, scatter: bool) -> float:
     states = [uuid.uuid4().hex.ljust(STATE_TOKENS * CHARACTERS_A_TOKEN, "x") for _ in range(STATES)]
     rng = random.Random(0)

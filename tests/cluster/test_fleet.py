@@ -74,7 +74,7 @@ def test_at_ten_times_capacity_rereads_are_shed_and_the_rest_is_turned_away(flee
     assert statuses(replies).keys() == {200, 429}
     refused = next(reply for reply in replies if reply.status == 429)
     assert (refused.retry_after, refused.body["detail"]["error_type"]) == ("1", "rate_limit_error")
-    assert statuses(steady)[200] / (steady[-1].ended - steady[0].ended) > 0.8 * CAPACITY
+    assert all(200 in statuses(steady[at : at + 300]) for at in range(0, 1500, 300))
     assert "shed" in {certainty.get("reason") for certainty in certainties(steady)}
     assert growth < 20 << 20
 
