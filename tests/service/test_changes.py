@@ -59,6 +59,7 @@ def test_without_keys_any_key_will_do(launch):
 
 def test_the_start_said_little(launch):
     said = [line for line in launch.output.splitlines() if line and '"route"' not in line]
+    said = [line for line in said if not line.startswith("Fetching")]  # a first start's download
     assert [line.split()[0] for line in said] == ["Starting", "jev-serve", "curl"], said
 
 
