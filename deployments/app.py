@@ -18,6 +18,8 @@ from jev_runtime.settings.sections import Replicas
 
 # Serve answers in plain text past its own limit, so the ingress's JSON 429 must come first.
 INGRESS_HEADROOM = 4
+# A flooded ingress answers its health check late, and killing it fails all that it has taken.
+INGRESS_HEALTH_SECONDS = 60
 # gRPC's threads would each fragment a heap of their own. Models keep the default.
 ONE_HEAP = {"MALLOC_ARENA_MAX": "1"}
 
@@ -75,6 +77,7 @@ def assemble(
         Ingress,
         replicas.ingress,
         max_ongoing_requests=replicas.ingress.max_ongoing_requests * INGRESS_HEADROOM,
+        health_check_timeout_s=INGRESS_HEALTH_SECONDS,
         user_config={"reads": {}},  # so that removing one from the config file undoes it
     ).bind(settings, handles, *learners)
     return ingress

@@ -10,6 +10,8 @@ controller_options:
       RAY_SERVE_THROUGHPUT_OPTIMIZED: "1"
       RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH: "67108864"
       RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS: "1"
+      # A flooded ingress answers checks late. After two, HAProxy would give every caller a 500.
+      RAY_SERVE_HAPROXY_HEALTH_CHECK_FALL: "24"
 
 applications:
   - name: jev

@@ -13,6 +13,8 @@ controller_options:
       RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH: "67108864"
       # A frozen replica cannot drain, and would keep its GPU while Serve waited for that.
       RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS: "1"
+      # A flooded ingress answers checks late. After two, HAProxy would give every caller a 500.
+      RAY_SERVE_HAPROXY_HEALTH_CHECK_FALL: "24"
 
 applications:
   - name: jev

@@ -4,6 +4,7 @@ import json
 import math
 import re
 import socket
+import time
 import uuid
 from itertools import filterfalse
 
@@ -157,6 +158,24 @@ def test_a_read_on_a_frozen_replica_is_answered_by_the_other(fleet):
     finally:
         frozen.resume()
     assert statuses(replies) == {200: 16}
+
+
+def test_an_ingress_that_is_starved_for_a_while_makes_callers_wait_and_fails_none(fleet):
+    before = fleet.replicas("Ingress")
+    proxies = [p for p in fleet.processes() if "ProxyActor" in " ".join(p.cmdline())]
+    assert proxies, "Serve's fallback proxy starves with it, and HAProxy has nowhere to turn"
+    starved = [*map(psutil.Process, before), *proxies]
+    with fleet.load(bodies("single", SURE), per_second=1).running() as replies:
+        wait_for_more(replies, 2)
+        for process in starved:
+            process.suspend()
+        try:
+            time.sleep(18)  # three of HAProxy's checks
+        finally:
+            for process in starved:
+                process.resume()
+    assert statuses(replies).keys() == {200}
+    assert fleet.replicas("Ingress") == before
 
 
 def test_engines_and_coordinator_scale_with_load_and_fail_no_request(fleet):
