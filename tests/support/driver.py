@@ -31,9 +31,9 @@ def deploy(path):
 
 def replicas(name="jev"):
     """By deployment: each running replica's process and node."""
-    from ray.serve.context import _get_global_client
+    from deployments.ray_internals import applications
 
-    application = _get_global_client().get_serve_details()["applications"][name]
+    application = applications()[name]
     return {
         name: {r["pid"]: r["node_id"] for r in deployment["replicas"] if r["state"] == "RUNNING"}
         for name, deployment in application["deployments"].items()
