@@ -17,7 +17,7 @@ import yaml
 ROOT = Path(__file__).parents[2]
 KEY = "a-test-key"
 NO_TASKS = {"encoder": None, "store": None}  # which saves loading the encoder
-# Re-reading a long state takes the real model a minute, and several while other tests run.
+# A long state's re-reads, or a thought on vLLM, take a minute, and several while other tests run.
 LONG_DEADLINE = {"limits": {"deadline_seconds": 600}}
 # One thread, since two would spin for each other while other tests hold a core.
 SMALL_MODEL = {"model": "google/flan-t5-small", "cpu": {"threads": 1}}

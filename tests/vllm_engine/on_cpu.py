@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support.serving import NO_TASKS, ROOT, shipped_config
+from tests.support.serving import LONG_DEADLINE, NO_TASKS, ROOT, shipped_config
 
 GPU_CONFIG = "cluster/serve_gpu.yaml"
 MAX_TOKENS = 3072
@@ -13,6 +13,8 @@ ENVIRONMENT = {
     "VLLM_TARGET_DEVICE": "cpu",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "OMP_NUM_THREADS": "1",
+    # Keeps the worker in the engine core's process, as on one GPU. Apart, they spin for each other.
+    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
     # vLLM's sampler is written in Triton, which it turns off unless this is set and empty.
     "CUDA_VISIBLE_DEVICES": "",
     "TRITON_INTERPRET": "1",
@@ -33,14 +35,13 @@ ENGINE_ARGS = {
 def cpu_config(model, vllm):
     vllm = vllm | {"engine_args": vllm["engine_args"] | ENGINE_ARGS}
     replicas = {"engine": {"num_gpus": 0}}
-    limits = {"deadline_seconds": 280}  # interpreted kernels take seconds a token
     return shipped_config(
         GPU_CONFIG,
         model=str(model),
         name="tiny",
         vllm=vllm,
         replicas=replicas,
-        limits=limits,
+        **LONG_DEADLINE,
         **NO_TASKS,
     )
 

@@ -5,7 +5,7 @@ from huggingface_hub import snapshot_download
 
 from jev_runtime.engines.download import MODEL_FILES
 from tests.support.d3 import build_d3
-from tests.support.serving import NO_TASKS, serving, shipped_config
+from tests.support.serving import LONG_DEADLINE, NO_TASKS, serving, shipped_config
 from tests.vllm_engine.on_cpu import ENGINE_ARGS, WATERMARK_KEY, Record
 
 NO_MEDIA = {"image": 0, "video": 0}
@@ -46,7 +46,6 @@ def running(smol, d3, checkpoint, tmp_path_factory):
             "escalate_to": "vllm",
         },
     ]
-    limits = {"deadline_seconds": 280}
-    config = shipped_config("examples/serve_cascade.yaml", pools=pools, limits=limits, **NO_TASKS)
+    config = shipped_config("examples/serve_cascade.yaml", pools=pools, **LONG_DEADLINE, **NO_TASKS)
     with serving(config, folder, record.environment) as launch:
         yield launch, record
