@@ -1,128 +1,13 @@
-"""The routes, the store and the learner on a real port, with a simulated encoder and pool."""
-
-import socket
-from unittest.mock import Mock
-
-import httpx
 import pytest
-import uvicorn
 
-from jev_runtime import background
-from jev_runtime.api.app import build_api
-from jev_runtime.api.metrics import Metrics
-from jev_runtime.core.questions import option_names
-from jev_runtime.core.vectors import Vectors
-from jev_runtime.decider.decider import Decider
-from jev_runtime.engines.encoder.matching import Matcher
-from jev_runtime.learner import worker
-from jev_runtime.settings.application import Settings
-from jev_runtime.store.store import Store
-from jev_runtime.tasks import cache
 from tests.support import topics
-from tests.support.scripted import ScriptedBackend
-from tests.support.serving import wait_until
-
-
-class Models(ScriptedBackend):
-    """The pool says the first option, unless `knows` holds another for the state."""
-
-    def __init__(self):
-        super().__init__()
-        self.knows, self.encoded, self.encoder, self.error = {}, [], 0, None
-        self.match = Matcher(self.encode).match
-
-    async def encode(self, texts):
-        self.encoded += texts
-        vectors = topics.encode([*(text.plain for text in texts), "probe"], self.encoder)
-        return Vectors(vectors[:-1], vectors[-1])
-
-    async def read(self, context, asks):
-        if self.error:
-            raise self.error
-
-        def script(question, draw):
-            names = option_names(question)
-            said = self.knows.get(context.state.text)
-            top = names.index(said) if said in names else 0
-            return tuple(0.97 if i == top else 0.03 / (len(names) - 1) for i in range(len(names)))
-
-        self.script = script
-        return await super().read(context, asks)
-
-
-class Service:
-    def __init__(self, folder):
-        self.folder, self.models, self.deciders = folder, Models(), []
-        self.socket = socket.create_server(("127.0.0.1", 0))
-        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.url = f"http://127.0.0.1:{self.socket.getsockname()[1]}"
-        self.http = httpx.Client(base_url=self.url, trust_env=False, timeout=60)
-        self.restart()
-
-    def restart(self, **args):
-        store = f"sqlite:///{self.folder}/store.db"
-        self.settings = Settings.parse({"engine": "vllm", "encoder": {}, "store": store, **args})
-        self.serve()
-
-    def serve(self):
-        if hasattr(self, "worker"):
-            self.worker._settings = self.worker._settings.model_copy(
-                update={"relearn": self.settings.relearn}
-            )
-        self.deciders.append(Decider(self.settings, self.models))
-        self.app = build_api(self.deciders[-1], self.models, Metrics(Mock()))
-
-    async def __call__(self, scope, receive, send):
-        await self.app(scope, receive, send)
-
-    def call(self, method, path, body=None, status=200, **options):
-        response = self.http.request(method, f"/v1/{path}", json=body, **options)
-        assert response.status_code == status, response.text
-        return response.json()
-
-    def define(self, name="pets", **fields):
-        return self.call("PUT", f"tasks/{name}", {"questions": {"topic": topics.TOPIC}} | fields)
-
-    def learn(self, examples=(), name="pets"):
-        for start in range(0, len(examples), 1000):
-            self.call(
-                "POST", f"tasks/{name}/examples", {"examples": examples[start : start + 1000]}
-            )
-        assert self.call("POST", f"tasks/{name}/learn", {}, 202)["state"] == "learning"
-        wait_until(lambda: self.call("GET", f"tasks/{name}")["state"] != "learning", 120)
-        return self.call("GET", f"tasks/{name}")
-
-    def decide(self, state, model="task:pets", **fields):
-        return self.call("POST", "systemone", {"state": state, "model": model, **fields})
-
-    def answer(self, state, **fields):
-        """The one answer's choice, and its certainty."""
-        [answer] = self.decide(state, **fields)["answers"].values()
-        return answer.get("choice"), answer["x_certainty"]
+from tests.support.in_process import serving_in_process
 
 
 @pytest.fixture
 def service(tmp_path, monkeypatch):
-    for module, name in ((cache, "POLL_S"), (worker, "POLL_S"), (worker, "LOOK_S")):
-        monkeypatch.setattr(module, name, 0.05)
-    monkeypatch.chdir(tmp_path)
-    service = Service(tmp_path)
-    server = uvicorn.Server(
-        uvicorn.Config(service, log_level="error", lifespan="off", interface="asgi3")
-    )
-    store = Store(service.settings.store, service.settings.limits)
-    service.worker = worker.Worker(service.settings, service.models, store, Mock())
-    learning = background.start(service.worker.run())
-    serving = background.start(server.serve([service.socket]))
-    wait_until(lambda: server.started, 30)
-    yield service
-    server.should_exit = server.force_exit = True
-    learning.cancel()
-    serving.result()
-    service.http.close()
-    for decider in service.deciders:
-        if decider.tasks:
-            decider.tasks.cache.close()
+    with serving_in_process(tmp_path, monkeypatch) as service:
+        yield service
 
 
 @pytest.fixture

@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-import os
-import pickle
 import signal
 import subprocess
 import sys
@@ -15,12 +13,11 @@ import pyarrow.parquet
 import pytest
 from click.testing import CliRunner
 
-from deployments import backfill
 from jev_runtime.cli.main import main
 from jev_runtime.core.errors import Unavailable
-from jev_runtime.jobs.backfill_parts import Report, read_parts, write_part
 from loadtests.bench_backfill import kill_workers
 from tests.support import topics
+from tests.support.in_process import backfill_without_ray
 from tests.support.serving import wait_until
 
 ROWS = [
@@ -39,19 +36,9 @@ def classify(taught, monkeypatch):
     Path("in/_SUCCESS").touch()
     Path("in/notes.md").write_text("not a table")
 
-    def without_ray(job, workers):
-        parts = (part for source in job.sources for part in read_parts(job, source))
-        return (part if isinstance(part, Report) else write_part(job, part) for part in parts)
-
-    def hand_over(_, command):
-        with open(os.dup(int(command[-1])), "rb") as file:
-            backfill.run(*pickle.load(file))
-
     def run(*arguments, fails=False):
         with monkeypatch.context() as patch:
-            patch.setattr(os, "execv", hand_over)
-            patch.setattr(backfill, "_connect", lambda *_: None)
-            patch.setattr(backfill, "reports", without_ray)
+            backfill_without_ray(patch)
             command = ["classify", *OPTIONS, "--url", taught.url, *arguments]
             result = CliRunner().invoke(main, command, catch_exceptions=False)
         assert (result.exit_code != 0) == fails, result.output
