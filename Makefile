@@ -1,4 +1,5 @@
 PYTHON ?= python3
+JOBS ?= 2
 
 # Without cached bytecode, each of Ray's processes compiles torch and vLLM again at every start.
 unexport PYTHONDONTWRITEBYTECODE
@@ -13,8 +14,10 @@ serve-gpu: CONFIG ?= cluster/serve_gpu.yaml
 serve-gpu: .venv-gpu/built
 	@.venv-gpu/bin/python -m deployments.launch $(ARGS) $(CONFIG)
 
+# Two processes share the cores, and torch's idle threads would spin against the other one.
+test: export OMP_WAIT_POLICY = PASSIVE
 test: .venv/dev-tools
-	.venv/bin/pytest -m "not system" $(ARGS)
+	.venv/bin/pytest -m "not system" -n $(JOBS) --dist loadgroup $(ARGS)
 
 # It needs kubectl 1.27 or later, and on Debian or Ubuntu: apt-get install chromium prometheus postgresql
 test-system: .venv/dev-tools

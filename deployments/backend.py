@@ -8,17 +8,17 @@ from typing import Any, NotRequired, TypedDict, TypeVar, cast
 
 from ray.serve.handle import DeploymentHandle
 
-from deployments.gathering import Gatherer
 from deployments.metrics_export import export_metrics
 from deployments.pools import Pools
 from deployments.remote import Remote
-from jev_runtime.api.metrics import Metrics
-from jev_runtime.core.coordination import AnswerSet, FirstReads
 from jev_runtime.core.errors import Overloaded, Unavailable
+from jev_runtime.core.query import Policy
 from jev_runtime.core.questions import Content, Context, Question
 from jev_runtime.core.reads import Ask, RawAsk, RawRead, Round, Thought
-from jev_runtime.core.resampling import Policy
 from jev_runtime.core.vectors import Array, Vectors
+from jev_runtime.reading.coordination import AnswerSet, FirstReads
+from jev_runtime.scheduling.coalescing import Coalescer
+from jev_runtime.server.metrics import Metrics
 from jev_runtime.settings.application import Settings
 
 T = TypeVar("T")
@@ -40,10 +40,10 @@ class ServeBackend:
         self._coordinator = Remote(handles["coordinator"], "the coordinator", each, queued=each)
         each, encoder = settings.replicas.encoder.max_ongoing_requests, handles.get("encoder")
         self._encoder = Remote(encoder, "the encoder", each, queued=each) if encoder else None
-        self._gatherer = Gatherer(partial(self._ask_encoder, "encode"))
+        self._coalescer = Coalescer(partial(self._ask_encoder, "encode"))
 
     async def encode(self, texts: Sequence[Content]) -> Vectors:
-        return await self._gatherer.encode(texts)
+        return await self._coalescer.encode(texts)
 
     async def match(
         self, state: Content, vector: Array, options: Sequence[str], cache_salt: str | None

@@ -6,7 +6,6 @@ import pickle
 import signal
 import sys
 import warnings
-from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
@@ -16,17 +15,18 @@ from typing import Any
 from tqdm import tqdm
 
 from deployments.isolation import local_environment, scratch_folder
-from jev_runtime.cli.text import count_lines, echo
+from jev_runtime.cli.classify.backfill_parts import read_parts, write_part
+from jev_runtime.cli.classify.backfill_plan import SUCCESS, Backfill
+from jev_runtime.cli.classify.runs import Summary
+from jev_runtime.cli.text import echo
 from jev_runtime.core.errors import JevError
-from jev_runtime.jobs.backfill_parts import Report, read_parts, write_part
-from jev_runtime.jobs.backfill_plan import SUCCESS, Backfill
 
 OBJECT_STORE_BYTES = 100 << 20  # of a local Ray, which bounds how far reading runs ahead
 # Both steps mostly wait. That they differ keeps Ray from fusing them, and a file to one worker.
 READER_CPUS, WORKER_CPUS = 0.2, 0.25
 
 
-def reports(job: Backfill, workers: int) -> Iterator[Report]:
+def reports(job: Backfill, workers: int) -> Iterator[Summary]:
     import ray.data
 
     context = ray.data.DataContext.get_current()
@@ -41,8 +41,8 @@ def reports(job: Backfill, workers: int) -> Iterator[Report]:
     def write(item: dict[str, Any]) -> dict[str, bytes]:
         part = pickle.loads(item["part"])
         try:
-            outcome: Report | Exception = (
-                part if isinstance(part, Report) else write_part(job, part)
+            outcome: Summary | Exception = (
+                part if isinstance(part, Summary) else write_part(job, part)
             )
         except (JevError, OSError) as error:  # raised here, Ray would print its traceback
             outcome = error
@@ -59,31 +59,20 @@ def reports(job: Backfill, workers: int) -> Iterator[Report]:
 
 
 def run(job: Backfill, address: str | None, workers: int) -> None:
-    counts, firsts = defaultdict[str, Counter[str]](Counter), dict[str, str]()
-    failures, rows, parts = [], 0, 0
-    with ExitStack() as stack:
-        if job.sources:
+    total, parts = Summary(), 0
+    if job.sources:
+        with ExitStack() as stack:
             _connect(address, stack)
-        bar = stack.enter_context(tqdm(unit=" rows", mininterval=1, disable=not job.sources))
-        for report in reports(job, workers) if job.sources else ():
-            if report.failure:
-                failures.append(report.failure)
-                echo(f"Failed: {report.failure}", err=True)
-            for id_, count in report.counts.items():
-                counts[id_] += count
-            rows, parts, firsts = (
-                rows + report.rows,
-                parts + bool(report.rows),
-                report.firsts | firsts,
-            )
-            bar.update(report.rows)
+            bar = stack.enter_context(tqdm(unit=" rows", mininterval=1))
+            for report in reports(job, workers):
+                echo(*(f"Failed: {failure}" for failure in report.failures), err=True)
+                total.add(report)
+                parts += bool(report.rows)
+                bar.update(report.rows)
     earlier = f", beside {job.parts_done} from before" * bool(job.parts_done)
-    echo(*(f"First {kind}: {text}" for kind, text in firsts.items()), err=True)
-    echo(
-        f"Wrote {rows} rows to {job.output} in {parts} parts{earlier}.", *count_lines(counts, rows)
-    )
-    if failures:
-        raise JevError(f"{len(failures)} files or parts failed; the same command redoes them")
+    total.show(f"{job.output} in {parts} parts{earlier}")
+    if total.failures:
+        raise JevError(f"{len(total.failures)} files or parts failed; the same command redoes them")
     job.output.child(SUCCESS).write(b"")
 
 
@@ -95,11 +84,13 @@ def _connect(address: str | None, stack: ExitStack) -> None:
         # Its workers give way to a service on the same machine.
         os.environ.update(local_environment(Path(scratch)), RAY_worker_niceness="15")
         options |= {"include_dashboard": False, "object_store_memory": OBJECT_STORE_BYTES}
-        options |= {"_temp_dir": scratch}
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     import ray
     import ray.data
 
+    from deployments.ray_internals import temp_dir_option
+
+    options |= temp_dir_option(scratch) if address is None else {}
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", module=r"ray\.data")  # advice on a pipeline that is ours
     stack.callback(ray.shutdown)

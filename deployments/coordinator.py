@@ -9,13 +9,13 @@ from ray.serve.handle import DeploymentHandle
 from deployments.logs import log_to_console
 from deployments.pools import Pools
 from deployments.remote import Replica, as_value
-from jev_runtime.api.metrics import Metrics
-from jev_runtime.core import coordination
-from jev_runtime.core.coordination import AnswerSet, FirstReads
 from jev_runtime.core.errors import CannotRead, Unavailable
+from jev_runtime.core.query import Policy
 from jev_runtime.core.questions import Context, Question
 from jev_runtime.core.reads import Ask, Round
-from jev_runtime.core.resampling import Policy
+from jev_runtime.reading import coordination
+from jev_runtime.reading.coordination import AnswerSet, FirstReads
+from jev_runtime.server.metrics import Metrics
 from jev_runtime.settings.application import Settings
 
 

@@ -6,12 +6,12 @@ from ray.serve import metrics as serve_metrics
 
 from deployments.memory import release_memory
 from deployments.remote import Replica
-from jev_runtime.api.metrics import Metrics
 from jev_runtime.core.questions import Content
 from jev_runtime.core.vectors import Array, Vectors
 from jev_runtime.engines.contract import Reports
 from jev_runtime.engines.encoder import settings as contract
 from jev_runtime.engines.encoder.settings import EncoderSettings
+from jev_runtime.server.metrics import Metrics
 
 LABELS = {"pool": "encoder"}
 

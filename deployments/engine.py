@@ -5,18 +5,18 @@ from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
-from ray import serve
 from ray.serve import metrics as serve_metrics
 
 from deployments.memory import release_memory
+from deployments.ray_internals import replica_id
 from deployments.remote import Replica, ReplicaFailed
-from jev_runtime.api.metrics import Metrics
 from jev_runtime.core.errors import CannotRead, Unavailable
 from jev_runtime.core.questions import Context, Question
 from jev_runtime.core.reads import Ask, RawAsk, RawRead, Round, Thought
 from jev_runtime.engines import contract
 from jev_runtime.engines.contract import Reports, trial_read
 from jev_runtime.engines.supervisor import Supervisor
+from jev_runtime.server.metrics import Metrics
 from jev_runtime.settings.application import Pool
 
 T = TypeVar("T")
@@ -27,7 +27,7 @@ Failure = CannotRead | ReplicaFailed
 class Engine(Replica):
     # Asynchronous, because vLLM must be started on the loop that serves its reads.
     async def __init__(self, pool: Pool, start: Starter) -> None:  # type: ignore[misc]
-        self._id: str = serve.get_replica_context().replica_id.unique_id
+        self._id = replica_id()
         self._metrics, self._labels = Metrics(serve_metrics), {"pool": pool.served_name}
         self._shed_at = pool.replicas.shed_share * pool.replicas.max_ongoing_requests
         self._supervisor = Supervisor(pool.replicas.stall_seconds)

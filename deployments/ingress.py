@@ -3,7 +3,6 @@
 import logging
 from typing import Any
 
-from fastapi import FastAPI
 from ray import serve
 from ray.serve import metrics as serve_metrics
 from ray.serve.handle import DeploymentHandle
@@ -11,20 +10,20 @@ from ray.serve.handle import DeploymentHandle
 from deployments.backend import Handles, ServeBackend
 from deployments.logs import log_to_console
 from deployments.memory import release_memory
-from deployments.ray_internals import record_zero
+from deployments.ray_internals import BuildsItsApp, record_zero
 from deployments.storage import open_store
-from jev_runtime.api.app import build_api
-from jev_runtime.api.metrics import Metrics
 from jev_runtime.core.errors import BadSettings
 from jev_runtime.core.languages import identifier
-from jev_runtime.decider.decider import Decider
+from jev_runtime.server.app import build_api
+from jev_runtime.server.decider.decider import Decider
+from jev_runtime.server.metrics import Metrics
 from jev_runtime.settings.application import Settings
 
 logger = logging.getLogger(__name__)
 
 
 @serve.ingress()
-class Ingress:
+class Ingress(BuildsItsApp):
     def __init__(self, settings: Settings, handles: Handles, *_: DeploymentHandle[Any]) -> None:
         """Serve starts only what the ingress is given, so it is also given the learner."""
         log_to_console()
@@ -35,14 +34,11 @@ class Ingress:
         self._decider = Decider(settings, self._backend)
         if self._decider.tasks:
             open_store(self._decider.tasks.store)
-        self._api = build_api(self._decider, self._backend, metrics)
+        self.api = build_api(self._decider, self._backend, metrics)
         self._serving = False
         if settings.encoder:
             identifier()  # now, so that no request waits for it
         release_memory()
-
-    def __serve_build_asgi_app__(self) -> FastAPI:
-        return self._api
 
     async def reconfigure(self, user_config: Any) -> None:
         try:
@@ -54,13 +50,13 @@ class Ingress:
             logger.error("%s; keeping the settings in force", error)
 
     async def drain(self) -> None:
-        await self._api.state.traffic.drain()
+        await self.api.state.traffic.drain()
         if self._decider.tasks:
             await self._decider.tasks.recorder.flush()
 
     async def __del__(self) -> None:
         """Serve awaits this as it stops the replica."""
-        if hasattr(self, "_api") and self._decider.tasks:
+        if hasattr(self, "api") and self._decider.tasks:
             await self._decider.tasks.recorder.flush()
 
     async def check_health(self) -> None:

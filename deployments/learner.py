@@ -9,16 +9,16 @@ from deployments.backend import Handles, ServeBackend
 from deployments.logs import log_to_console
 from deployments.memory import release_memory
 from deployments.storage import open_store
-from jev_runtime.api.metrics import Metrics
 from jev_runtime.core.languages import identifier
+from jev_runtime.server.metrics import Metrics
 from jev_runtime.settings.application import Settings
-from jev_runtime.store.store import Store
+from jev_runtime.tasks.store.store import Store
 
 
 class Learner:
     async def __init__(self, settings: Settings, handles: Handles) -> None:  # type: ignore[misc]
         # Imported here, so that no other deployment loads the libraries that fit models.
-        from jev_runtime.learner.worker import Worker
+        from jev_runtime.tasks.learner.worker import Worker
 
         log_to_console()
         self._metrics = metrics = Metrics(serve_metrics)

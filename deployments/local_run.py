@@ -16,17 +16,16 @@ import ray
 import yaml
 from ray import serve
 from ray.serve.schema import ApplicationStatus
-from ray.serve.scripts import cli as serve_cli
 
 from deployments.config_file import ConfigFile
 from deployments.logs import hide_ray_notices
 from deployments.memory import release_memory
-from deployments.ray_internals import applications
-from jev_runtime.api.examples import SYSTEM_ONE
+from deployments.ray_internals import applications, call_every_replica, deploy
 from jev_runtime.core.errors import BadSettings, JevError
+from jev_runtime.server.examples import SYSTEM_ONE
 from jev_runtime.settings.application import Settings
 from jev_runtime.settings.keys import KEYS_VARIABLE
-from jev_runtime.store.database import Database
+from jev_runtime.tasks.store.database import Database
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -42,7 +41,7 @@ def run(config: ConfigFile, scratch: Path) -> None:
         hide_ray_notices()
         _start_ray()
         _handle_stop_signals(signal.default_int_handler)  # after Ray has installed its own
-        serve_cli(["run", "--non-blocking", str(local_path)], standalone_mode=False)
+        deploy(local_path)
         _wait_until_running()
         release_memory()
         _announce(config)
@@ -126,7 +125,7 @@ def _drain(config: ConfigFile) -> None:
     with suppress(Exception, KeyboardInterrupt):  # a second Ctrl-C cuts it short
         [application] = applications()
         ingress = serve.get_deployment_handle("Ingress", application)
-        ingress.broadcast("drain").results(timeout_s=config.settings.limits.deadline_seconds + 5)
+        call_every_replica(ingress, "drain", config.settings.limits.deadline_seconds + 5)
 
 
 def _last_line(traceback: str) -> str:

@@ -7,12 +7,12 @@ from typing import Any
 
 from ray.serve.handle import DeploymentHandle
 
-from deployments.hedging import Hedge
 from deployments.ray_internals import Route
 from deployments.remote import Remote
-from jev_runtime.api.metrics import Metrics
 from jev_runtime.core.questions import Context, Question
 from jev_runtime.core.reads import Ask, RawAsk, RawRead, Round, Thought
+from jev_runtime.scheduling.hedging import Hedge
+from jev_runtime.server.metrics import Metrics
 from jev_runtime.settings.application import Settings
 
 # Enough to tell states apart, yet a conversation that grows keeps its replica.

@@ -7,9 +7,11 @@ import asyncio
 import hashlib
 import time
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 from ray._private.authentication.http_token_authentication import get_auth_headers_if_auth_enabled
+from ray.serve import get_replica_context
 from ray.serve.config import RequestRouterConfig
 from ray.serve.context import _get_global_client
 from ray.serve.handle import DeploymentHandle
@@ -150,3 +152,32 @@ def token_headers() -> dict[str, str]:
 def record_zero(counter: Any, labels: dict[str, str]) -> None:
     """`inc` refuses 0."""
     counter._record(0, labels)
+
+
+def replica_id() -> str:
+    return str(get_replica_context().replica_id.unique_id)
+
+
+def deploy(config: Path) -> None:
+    """`serve run`, in this process."""
+    from ray.serve.scripts import cli
+
+    cli(["run", "--non-blocking", str(config)], standalone_mode=False)
+
+
+def call_every_replica(handle: DeploymentHandle[Any], method: str, seconds: float) -> None:
+    handle.broadcast(method).results(timeout_s=seconds)
+
+
+def temp_dir_option(folder: str) -> dict[str, str]:
+    """For `ray.init`."""
+    return {"_temp_dir": folder}
+
+
+class BuildsItsApp:
+    """An ingress whose ASGI application is made in the replica, and so never pickled."""
+
+    api: Any
+
+    def __serve_build_asgi_app__(self) -> Any:
+        return self.api

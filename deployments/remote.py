@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 from ray.serve.handle import DeploymentHandle
 
 from deployments.ray_internals import Route, replica_count, routed, waiting_calls
-from jev_runtime.core.bulk import is_bulk
 from jev_runtime.core.errors import CannotRead, Unavailable
-from jev_runtime.core.fairness import FairQueue
+from jev_runtime.scheduling.admission import FairQueue
+from jev_runtime.scheduling.priority import is_bulk
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ import ray
 
 from jev_runtime.core.errors import BadSettings, Unavailable
 from jev_runtime.settings.application import STORE_VARIABLE
-from jev_runtime.store.store import Store
+from jev_runtime.tasks.store.store import Store
 
 logger = logging.getLogger(__name__)
 

@@ -3,20 +3,22 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from jev_runtime import aliases
-
 if TYPE_CHECKING:
     from jev_runtime.client.async_client import AsyncClient
     from jev_runtime.client.client import Client
-    from jev_runtime.decider.decider import Decider
+    from jev_runtime.learning.fitting import fit
+    from jev_runtime.learning.model import Model, load
+    from jev_runtime.server.decider.decider import Decider
 
-__all__ = ["AsyncClient", "Client", "Decider"]
+__all__ = ["AsyncClient", "Client", "Decider", "Model", "fit", "load"]
 _HOMES = {
     "AsyncClient": "client.async_client",
     "Client": "client.client",
-    "Decider": "decider.decider",
+    "Decider": "server.decider.decider",
+    "Model": "learning.model",
+    "fit": "learning.fitting",
+    "load": "learning.model",
 }
-aliases.install()
 
 
 def __getattr__(name: str) -> Any:

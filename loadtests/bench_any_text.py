@@ -17,30 +17,27 @@ from typing import Any
 
 import numpy as np
 
-from jev_runtime.client.connection import Connection, Document
-from jev_runtime.client.tasks import RemoteTask
-from jev_runtime.learning.measures import share, tag_f1
+from jev_runtime.cli.evaluate.figures import share
+from jev_runtime.client.async_client import AsyncClient
+from jev_runtime.client.connection import Document
+from jev_runtime.learning.metrics import f1
 from tests.support.serving import serving, shipped_config
 
 FILLER_WORDS = 6000
-SLOW_ROWS = 16  # for the rate without a shortlist, which takes seconds a row
 
 
 class Bench:
     def __init__(self, folder: Path, url: str, rows: int | None, long_rows: int) -> None:
         self._folder, self._rows, self._long_rows = folder, rows, long_rows
-        self.connection = Connection(url, concurrency=8)
+        self.client = AsyncClient(url, concurrency=8)
 
     async def options(self) -> None:
         rows = self._read("banking77_test")
-        question = _choice("What does the customer want?", rows)
-        rates = []
-        for sample, fields in ((self._sample(rows), {}), (rows[:SLOW_ROWS], {"read_method": 2})):
-            started = time.monotonic()
-            answers = await self._ask([(row["text"], question) for row in sample], **fields)
-            rates.append(len(sample) / (time.monotonic() - started))
-            _report(f"Banking77, no examples {fields or ''}", answers, sample)
-        print(f"  {rates[0]:.2f} a second, {rates[0] / rates[1]:.1f} times the rate of brackets")
+        question, sample = _choice("What does the customer want?", rows), self._sample(rows)
+        started = time.monotonic()
+        answers = await self._ask([(row["text"], question) for row in sample])
+        _report("Banking77, no examples", answers, sample)
+        print(f"  {len(sample) / (time.monotonic() - started):.2f} a second")
 
     async def languages(self) -> None:
         rows, train = self._read("sib200_languages"), self._read("sib200_train")
@@ -89,7 +86,7 @@ class Bench:
         ):
             answers = await self._ask([(row["text"], question) for row in rows], **fields)
             chosen = np.array([[tag in answer["selected"] for tag in tags] for answer in answers])
-            micro, macro = (tag_f1(truth, chosen, average) for average in ("micro", "macro"))
+            micro, macro = (f1(truth, chosen, average) for average in ("micro", "macro"))
             print(f"NLU++, {title}: micro-F1 {micro:.3f}, macro-F1 {macro:.3f}, {len(rows)} rows")
 
     def _read(self, name: str) -> list[Document]:
@@ -98,22 +95,17 @@ class Bench:
     def _sample(self, rows: list[Document]) -> list[Document]:
         return random.Random(0).sample(rows, min(len(rows), self._rows or len(rows)))
 
-    async def _ask(self, asked: Sequence[tuple[str, Document]], **fields: Any) -> list[Document]:
-        async def one(state: str, question: Document) -> Document:
-            body = {"state": state, "questions": {"q": question}, "degrade": False, **fields}
-            reply = await self.connection.request(
-                "POST", "/v1/systemone", json.dumps(body).encode()
-            )
-            return dict(reply["answers"]["q"])
-
-        return await asyncio.gather(*(one(*pair) for pair in asked))
+    async def _ask(self, asked: Sequence[tuple[str, Document]], **fields: Any) -> list[Any]:
+        replies = (
+            self.client.decide(state, {"q": q}, degrade=False, **fields) for state, q in asked
+        )
+        return [reply["answers"]["q"] for reply in await asyncio.gather(*replies)]
 
     async def _teach(self, name: str, question: Document, rows: Sequence[tuple[str, Any]]) -> None:
-        task = RemoteTask(self.connection, name)
-        await task.call("PUT", body={"questions": {"q": question}})
-        async for _ in task.upload({"state": text, "labels": {"q": label}} for text, label in rows):
-            pass
-        await task.learn(progress=False)
+        texts, labels = zip(*rows, strict=True)
+        await self.client.define(name, {"q": question})
+        await self.client.add_examples(name, texts, {"q": labels})
+        await self.client.learn(name, progress=False)
 
 
 def _choice(instructions: str, rows: Sequence[Document]) -> Document:
@@ -135,7 +127,7 @@ async def _run(bench: Bench, parts: Sequence[str]) -> None:
         for part in parts:
             await getattr(bench, part)()
     finally:
-        await bench.connection.close()
+        await bench.client.close()
 
 
 def main() -> None:

@@ -13,12 +13,10 @@ import numpy as np
 import psutil
 
 from jev_runtime import Client
-from jev_runtime.core.bulk import QUIET_S
 from jev_runtime.core.questions import Content
-from jev_runtime.settings.sections import LimitSettings
-from jev_runtime.tasks.guessing import guesses_of
+from jev_runtime.learning.model import Model
+from jev_runtime.scheduling.priority import QUIET_S
 from jev_runtime.tasks.recording import WATCH_AT_LEAST_EVERY_S
-from jev_runtime.tasks.version import from_file
 from loadtests import workload
 from loadtests.load import Bodies, Load
 from loadtests.results import Curve, Results, answered, memory_in_all, steady, table
@@ -138,12 +136,11 @@ def _memory(fleet: Any) -> float:
 def _head_ms(fleet: Any) -> float:
     """The model's own work in the ingress, with no service around it."""
     exported = fleet.http.get(f"/v1/tasks/{workload.TASK}/export").content
-    version, started = from_file(exported, LimitSettings())[0], 0.0
-    vectors = version.exemplars[:BATCH]
+    model, started = Model.from_bytes(exported), 0.0
+    vectors = model.exemplars[:BATCH]
     for number in range(101):
         started = started if number > 1 else time.thread_time()  # the first loads the identifier
-        given = vectors, vectors @ version.exemplars.T, list(map(Content, _batch(number)["states"]))
-        guesses_of(version.heads["q"], version.manifest.learned["q"], frozenset(), *given)
+        model.predict_encoded(list(map(Content, _batch(number)["states"])), vectors, frozenset())
     return (time.thread_time() - started) / (100 * BATCH) * 1000
 
 

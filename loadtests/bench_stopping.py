@@ -1,4 +1,4 @@
-"""What each method of reading costs and gives, replayed on one set of real reads."""
+"""What stopping early costs and gives, replayed on one set of real reads."""
 
 import argparse
 import asyncio
@@ -9,15 +9,16 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from msgspec.structs import replace
+import numpy as np
 
 from jev_runtime.core.answers import Answer, likeliest
+from jev_runtime.core.query import Policy
 from jev_runtime.core.questions import Content, Context, Question, option_names
 from jev_runtime.core.reads import Ask, ReadSet
-from jev_runtime.core.resampling import READ_METHOD, Policy, conclude, needs_another_read
-from jev_runtime.data.question_file import read_questions
 from jev_runtime.engines.contract import Reports
 from jev_runtime.engines.t5.settings import CpuSettings
+from jev_runtime.files.question_file import questions_of, read_questions
+from jev_runtime.reading.resampling import conclude, needs_another_read
 from jev_runtime.settings.sections import ReadSettings
 from loadtests.results import table
 
@@ -25,7 +26,7 @@ VERDICTS = ("confident", "confirmed", "disputed")
 
 
 async def read_rows(rows: Sequence[Any], question: Question, policy: Policy) -> list[ReadSet]:
-    """Every read that any method could ask for."""
+    """With all `auto_max` reads of each uncertain answer."""
     engine = await CpuSettings().start(CpuSettings.default_model, Reports())
     room = asyncio.Semaphore(16)
 
@@ -57,40 +58,28 @@ def main() -> None:
     parser.add_argument("questions", type=Path, help="a file with one question")
     options = parser.parse_args()
     rows = list(map(json.loads, options.rows.read_text().splitlines()))
-    [question] = read_questions(options.questions)[1].values()
+    [question] = questions_of(read_questions(options.questions)).values()
     policy = Policy(**ReadSettings().model_dump(include=set(Policy.__struct_fields__)))
     found, names = asyncio.run(read_rows(rows, question, policy)), option_names(question)
 
-    lines = []
-    for method in range(1, READ_METHOD + 1):
-        answers = [replay(reads, replace(policy, method=method)) for reads in found]
-        right = [
-            names[likeliest(a.probabilities)] == r["label"]
-            for a, r in zip(answers, rows, strict=True)
-        ]
-        overturned = [
-            conclude(reads, policy).certainty.verdict == "disputed"
-            for answer, reads in zip(answers, found, strict=True)
-            if answer.certainty.verdict == "confirmed" and answer.certainty.reads < len(reads.reads)
-        ]
-        by_verdict = (
-            fmean(
-                [ok for ok, a in zip(right, answers, strict=True) if a.certainty.verdict == v]
-                or [math.nan]
-            )
-            for v in VERDICTS
-        )
-        reads = fmean(answer.certainty.reads for answer in answers)
-        lines.append((method, reads, fmean(right), *by_verdict, len(overturned), sum(overturned)))
-    header = (
-        "method",
-        "reads",
-        "accuracy",
-        *VERDICTS,
-        "confirmed early",
-        "of those, later disputed",
-    )
-    table(f"{len(rows)} rows", header, lines)
+    answers = [replay(reads, policy) for reads in found]
+    right = np.array([names[likeliest(a.probabilities)] for a in answers]) == [
+        r["label"] for r in rows
+    ]
+    verdicts = np.array([answer.certainty.verdict for answer in answers])
+    overturned = [
+        conclude(reads, policy).certainty.verdict == "disputed"
+        for answer, reads in zip(answers, found, strict=True)
+        if answer.certainty.verdict == "confirmed" and answer.certainty.reads < len(reads.reads)
+    ]
+    figures = {
+        "reads": fmean(answer.certainty.reads for answer in answers),
+        "accuracy": right.mean(),
+        **{v: fmean(right[verdicts == v].tolist() or [math.nan]) for v in VERDICTS},
+        "confirmed early": len(overturned),
+        "of those, later disputed": sum(overturned),
+    }
+    table(f"{len(rows)} rows", list(figures), [list(figures.values())])
 
 
 if __name__ == "__main__":

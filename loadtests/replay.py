@@ -16,21 +16,21 @@ import uvicorn
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
-from jev_runtime.api import request_log
-from jev_runtime.api.app import build_api
-from jev_runtime.api.metrics import Metrics
 from jev_runtime.client.connection import Connection
-from jev_runtime.client.tasks import RemoteTask
 from jev_runtime.core.answers import Usage
 from jev_runtime.core.questions import Content, Context
 from jev_runtime.core.reads import Ask, Read, ReadSet, Round
 from jev_runtime.core.vectors import Array, Vectors
-from jev_runtime.decider.decider import Decider
-from jev_runtime.decider.local import LocalBackend
 from jev_runtime.engines.contract import Reports
 from jev_runtime.engines.encoder.settings import EncoderSettings
-from jev_runtime.learner.worker import Worker
+from jev_runtime.files.outputs import chunks
+from jev_runtime.server import request_log
+from jev_runtime.server.app import build_api
+from jev_runtime.server.decider.decider import Decider
+from jev_runtime.server.decider.local import LocalBackend
+from jev_runtime.server.metrics import Metrics
 from jev_runtime.settings.application import Settings
+from jev_runtime.tasks.learner.worker import Worker
 
 Row = dict[str, Any]
 
@@ -62,8 +62,8 @@ class Replay:
 
     async def teach(self, name: str, rows: Sequence[Row]) -> None:
         examples = ({"state": row["text"], "labels": {"q": row["label"]}} for row in rows)
-        async for _ in RemoteTask(self._connection, name).upload(examples):
-            pass
+        for some in chunks(examples, 1000):
+            await self.call("POST", f"tasks/{name}/examples", {"examples": some})
         await self.settle(name, learn=True)
 
     async def label(self, name: str, query: str, truth: Mapping[str, str]) -> None:

@@ -8,7 +8,7 @@ import click
 
 from jev_runtime.cli.options import run
 from jev_runtime.cli.text import echo
-from jev_runtime.client.connection import Connection
+from jev_runtime.client.async_client import AsyncClient
 from jev_runtime.core.errors import BadInput
 
 
@@ -26,8 +26,7 @@ def doctor(config: str | None, url: str | None, model: str | None, api_key: str 
     elif config:
         raise BadInput("give a config or --url, not both")
     else:
-        connection = Connection(url, api_key, concurrency=4)
-        sys.exit(run(connection, _report(connection, model)))
+        sys.exit(run({"url": url, "api_key": api_key}, lambda client: _report(client, model)))
 
 
 def launch(config: str, *flags: str) -> None:
@@ -37,11 +36,11 @@ def launch(config: str, *flags: str) -> None:
     os.execv(sys.executable, [sys.executable, "-m", "deployments.launch", *flags, config])
 
 
-async def _report(connection: Connection, model: str | None) -> int:
+async def _report(client: AsyncClient, model: str | None) -> int:
     from jev_runtime.doctor.service import check_service
 
     failed = False
-    async for check in check_service(connection, model):
+    async for check in check_service(client, model):
         echo(str(check))
         failed |= check.outcome == "fail"
     return int(failed)

@@ -2,28 +2,29 @@
 
 import json
 import logging
-from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import click
 
-from jev_runtime.cli.classify import classify
+from jev_runtime.cli.classify.command import classify
 from jev_runtime.cli.doctor import doctor, launch
 from jev_runtime.cli.options import (
     OUTPUT,
     SHARE,
     file_argument,
-    job_of,
-    job_options,
+    input_file,
     label_option,
+    request_of,
+    request_options,
     run,
-    run_job,
     task_option,
 )
 from jev_runtime.cli.tasks import learn, tasks
 from jev_runtime.cli.text import Notices, echo, evaluation_lines, printable
+from jev_runtime.client.async_client import AsyncClient
+from jev_runtime.core.acceptance import CONFIDENCE
 from jev_runtime.core.errors import JevError
 
 
@@ -69,7 +70,7 @@ def serve(config: str, no_checks: bool) -> None:
 
 @main.command()
 @file_argument
-@job_options
+@request_options
 @task_option
 @label_option
 @click.option("--report", type=OUTPUT, help="An HTML file to write.")
@@ -77,10 +78,17 @@ def serve(config: str, no_checks: bool) -> None:
 @click.option("--quick", is_flag=True, help="Leave out what other gates and escalation would give.")
 def evaluate(report: Path | None, as_json: bool, quick: bool, **options: Any) -> None:
     """Measures the answers against labelled rows."""
-    from jev_runtime.jobs.evaluate import evaluate
+    from jev_runtime.cli.evaluate.evaluation import evaluate
+    from jev_runtime.cli.evaluate.samples import LabelledRun
 
-    work = partial(evaluate, report=report, quick=quick)
-    outcome = run_job(job_of(report, **options), options["task"], work)
+    # Rows that test a task must not teach it, nor pass for its traffic.
+    request: dict[str, Any] = {"record": False} | request_of(options)
+    file = input_file(options, report)
+
+    async def work(client: AsyncClient) -> dict[str, Any]:
+        return await evaluate(LabelledRun(file, await client.classifier(**request)), report, quick)
+
+    outcome = run(options, work)
     if not as_json and (missing := outcome["rows_without_answer"]):
         echo(f"These figures leave out {missing} rows that cannot be answered.")
     echo(
@@ -92,21 +100,32 @@ def evaluate(report: Path | None, as_json: bool, quick: bool, **options: Any) ->
 
 @main.command()
 @file_argument
-@job_options
+@request_options
 @label_option
 @click.option(
     "--max-error", type=SHARE, default=0.05, show_default=True, help="Among accepted answers."
 )
 @click.option(
-    "--confidence", type=SHARE, default=0.9, show_default=True, help="That --max-error holds."
+    "--confidence",
+    type=SHARE,
+    default=CONFIDENCE,
+    show_default=True,
+    help="That --max-error holds.",
 )
 @click.option("--output", type=OUTPUT, required=True, help="The profile to write.")
 def calibrate(max_error: float, confidence: float, output: Path, **options: Any) -> None:
     """Finds which answers can be accepted without a person."""
-    from jev_runtime.jobs.calibrate import calibrate
+    from jev_runtime.cli.evaluate.calibration import calibrate
+    from jev_runtime.cli.evaluate.samples import LabelledRun
 
-    job = job_of(output, None, **options)
-    echo(*run(job.connection, calibrate(job, max_error, confidence, output)))
+    request, file = request_of(options), input_file(options, output)
+
+    async def work(client: AsyncClient) -> list[str]:
+        rows = LabelledRun(file, await client.classifier(**request))
+        raw = await client.decide("", **rows.classifier.columns.fields | {"calibrated": False})
+        return await calibrate(rows, raw["x_setup"], max_error, confidence, output)
+
+    echo(*run(options, work))
 
 
 main.add_command(classify)

@@ -1,9 +1,9 @@
-"""The options that commands share, and the `Job` that they describe."""
+"""The options that commands share, and the file, the request and the client that they describe."""
 
 import asyncio
 import json
 import sys
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import reduce
 from pathlib import Path
@@ -12,15 +12,13 @@ from typing import Any, TypeVar
 import click
 
 from jev_runtime.cli.text import echo
-from jev_runtime.client.connection import Connection, Document
+from jev_runtime.client.async_client import AsyncClient
 from jev_runtime.core.errors import BadInput
-from jev_runtime.core.questions import Question
-from jev_runtime.data.inputs import open_table
-from jev_runtime.data.outputs import check_output
-from jev_runtime.data.question_file import read_questions
-from jev_runtime.data.table import Hints, quoted
-from jev_runtime.jobs.job import Job, chosen_columns
-from jev_runtime.protocols.fields import ReadFields
+from jev_runtime.files.input_file import InputFile
+from jev_runtime.files.outputs import check_output
+from jev_runtime.files.question_file import read_questions
+from jev_runtime.files.table import Hints, quoted
+from jev_runtime.protocols.fields import TASK_PREFIX, ReadFields
 
 T = TypeVar("T")
 Decorator = Callable[[Any], Any]
@@ -58,7 +56,7 @@ file_options = _together(
     ),
     service_options,
 )
-job_options = _together(
+request_options = _together(
     file_options,
     click.option("--model", help="A pool's name."),
     click.option(
@@ -88,84 +86,66 @@ label_option = _together(
 )
 
 
-def run(connection: Connection, work: Coroutine[Any, Any, T], if_stopped: str = "") -> T:
-    async def then_close() -> T:
-        try:
-            return await work
-        finally:
-            await connection.close()
+def run(
+    options: Mapping[str, Any], work: Callable[[AsyncClient], Awaitable[T]], if_stopped: str = ""
+) -> T:
+    """Runs `work` with a client of the service that the options name."""
+
+    async def with_client() -> T:
+        async with AsyncClient(
+            options["url"], options["api_key"], options.get("concurrency", 4)
+        ) as client:
+            return await work(client)
 
     try:
-        return asyncio.run(then_close())
+        return asyncio.run(with_client())
     except KeyboardInterrupt:
         echo(f"Stopped.{if_stopped}", err=True)
         sys.exit(130)
 
 
-def run_job(
-    job: Job, task: str | None, work: Callable[[Job], Awaitable[T]], if_stopped: str = ""
-) -> T:
-    async def start() -> T:
-        return await work(await job.with_task(task) if task else job)
-
-    return run(job.connection, start(), if_stopped)
-
-
-def job_of(
-    output: Path | None, task: str | None, label: tuple[str, ...] = (), **options: Any
-) -> Job:
-    """With a task and no question file, its questions are still to come."""
-    file, named, question_file = options["file"], options["text_column"], options["questions"]
+def input_file(options: Mapping[str, Any], output: Path | None = None) -> InputFile:
+    """Opens it, and says what was read. `output` is checked first, so that no work is wasted."""
+    path = options["file"]
     if output:
-        check_output(output, file, question_file or file)
-    questions, fields = request_of(task, options)
-    label_columns = _pairs("--label", label, set(questions))
-    hints = hints_of([*named, *label_columns.values()], options)
-    table = open_table(file, hints)
+        check_output(output, path, options["questions"] or path)
+    labels = _pairs("--label", options.get("label", ()), set())
+    file = InputFile.open(path, hints_of(options), labels, options.get("labels_from"))
+    table = file.table
     echo(
-        f"Read {table.count} rows of {file} ({table.account}). Columns: {quoted(table.columns)}.",
+        f"Read {table.count} rows of {path} ({table.account}). Columns: {quoted(table.columns)}.",
         err=True,
     )
     if not table.count:
-        raise BadInput(f"{file} has no rows; if its first line is one, use --no-header")
-    state_columns, label_columns = chosen_columns(table, named, label_columns)
-    connection = Connection(options["url"], options["api_key"], options.get("concurrency", 1))
-    return Job(
-        file,
-        table,
-        state_columns,
-        label_columns,
-        questions,
-        fields,
-        options.get("truncate", False),
-        options.get("labels_from"),
-        connection,
-    )
+        raise BadInput(f"{path} has no rows; if its first line is one, use --no-header")
+    return file
 
 
-def request_of(task: str | None, options: dict[str, Any]) -> tuple[dict[str, Question], Document]:
-    """The questions, and the fields of each request."""
-    question_file = options["questions"]
+def request_of(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of `Client.classifier`."""
+    task, model, question_file = options.get("task"), options["model"], options["questions"]
     if not (task or question_file):
         raise click.UsageError("Missing option '--questions'.")
-    if task and options.get("model"):
+    if task and model:
         raise BadInput("give --task or --model, not both")
-    asked, questions = read_questions(question_file) if question_file else (None, {})
     fields: dict[str, Any] = _pairs(
-        "--set", options.get("fields", ()), set(ReadFields.model_fields) - {"degrade"}
+        "--set", options["fields"], set(ReadFields.model_fields) - {"degrade"}
     )
     for field, text in fields.items():
         with suppress(ValueError):
             fields[field] = json.loads(text)
-    fields |= {"questions": asked, "model": options.get("model"), "degrade": False}
     if options["overflow"]:
         fields["overflow"] = options["overflow"]
-    return questions, fields
+    return fields | {
+        "questions": read_questions(question_file) if question_file else None,
+        "model": TASK_PREFIX + task if task else model,
+        "truncate": options["truncate"],
+    }
 
 
-def hints_of(wanted: Sequence[str], options: dict[str, Any]) -> Hints:
+def hints_of(options: Mapping[str, Any]) -> Hints:
     return Hints(
-        wanted,
+        options["text_column"],
         options["encoding"],
         options["sheet"],
         header_line=0 if options["no_header"] else options["header_line"],

@@ -1,16 +1,17 @@
 """A task's quality, in plain words."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from jev_runtime.client.connection import Document
 
 SHOWN = 5
 
 
-def task_heading(task: Document) -> str:
+def task_heading(task: Mapping[str, Any]) -> str:
     state = task["state"] + (f" ({task['error']})" if task["error"] else "")
-    state += ", drifting" if task.get("drift", {}).get("alarm") else ""
+    state += ", drifting" if task["drift"]["alarm"] else ""
     return f"{task['name']}: version {task['version']}, {task['examples']} examples, {state}"
 
 
@@ -18,12 +19,12 @@ def version_line(version: Document) -> str:
     scores = "".join(f", {id_} {q['accuracy']:.1%}" for id_, q in version["quality"].items())
     mark = " (serving)" if version["serving"] else ""
     line = f"  {version['version']}: {version['origin']} {version['created']}{scores}{mark}"
-    return f"{line}. {version['note']}" if version.get("note") else line
+    return f"{line}. {version['note']}" if version["note"] else line
 
 
-def task_lines(task: Document) -> Iterator[str]:
+def task_lines(task: Mapping[str, Any]) -> Iterator[str]:
     yield task_heading(task)
-    yield from (f"Drift: {reason}." for reason in task.get("drift", {}).get("reasons", ()))
+    yield from (f"Drift: {reason}." for reason in task["drift"]["reasons"])
     for id_ in task["questions"]:
         yield ""
         if (quality := task["quality"].get(id_)) is None:
@@ -48,7 +49,7 @@ def _accuracy(quality: Document) -> Iterator[str]:
         )
     else:
         yield f"After:  {after:.1%} right (each example judged without having seen it)."
-    if quality.get("micro_f1") is not None:
+    if quality["micro_f1"] is not None:
         yield (
             f"A set counts as right only if every tag is. Tag by tag, what was learned has a "
             f"micro-F1 of {quality['micro_f1']:.3f}, and a macro-F1 of {quality['macro_f1']:.3f}."

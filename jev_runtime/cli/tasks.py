@@ -6,22 +6,26 @@ from typing import Any
 
 import click
 
+from jev_runtime.cli.decisions import export_decisions
 from jev_runtime.cli.options import (
     INPUT,
     OUTPUT,
     SHARE,
     file_argument,
     file_options,
-    job_of,
+    input_file,
     label_option,
     run,
     service_options,
 )
 from jev_runtime.cli.task_text import task_heading, task_lines, version_line
 from jev_runtime.cli.text import echo
-from jev_runtime.client.connection import Connection, Document
-from jev_runtime.client.tasks import RemoteTask
-from jev_runtime.data.outputs import check_output, replacing
+from jev_runtime.client.async_client import AsyncClient
+from jev_runtime.files.labelled import examples_in
+from jev_runtime.files.outputs import check_output, replacing
+from jev_runtime.files.question_file import read_questions
+
+KEPT = ("instructions", "max_error", "record", "teacher", "audit")
 
 
 @click.command()
@@ -39,12 +43,27 @@ def learn(
 
     Without --questions, each label column becomes a choice between its values.
     """
-    from jev_runtime.jobs.learn import learn
+    name, file = options["task"], input_file(options)
+    given = read_questions(options["questions"]) if options["questions"] else None
+    changes = {"max_error": max_error, "record": record, "teacher": teacher}
 
-    job, name = job_of(None, **options), options["task"]
+    async def work(client: AsyncClient) -> Any:
+        before: Any = next((task for task in await client.tasks() if task["name"] == name), {})
+        asked, examples = examples_in(file, given, before.get("questions", {}))
+        # What the command does not say is kept as the task has it.
+        kept = {key: before[key] for key in KEPT if before}
+        await client.define(
+            name, asked, **kept | {k: v for k, v in changes.items() if v is not None}
+        )
+        counts = await client.upload(name, examples)
+        echo(
+            f"Sent {len(examples)} examples: {counts['new']} new, {counts['changed']} relabelled.",
+            err=True,
+        )
+        return await client.learn(name, overflow=options["overflow"])
+
     if_stopped = f" `jev-serve tasks show {name}` says whether the service is still learning."
-    work = learn(job, name, max_error=max_error, record=record, teacher=teacher)
-    echo(*task_lines(run(job.connection, work, if_stopped)))
+    echo(*task_lines(run(options, work, if_stopped)))
     echo("", f'Use it with "model": "task:{name}", or with `jev-serve classify --task {name}`.')
 
 
@@ -61,10 +80,9 @@ def tasks(context: click.Context, url: str, api_key: str | None) -> None:
 
 @tasks.command("list")
 @service_options
-def list_tasks(url: str, api_key: str | None) -> None:
+def list_tasks(**service: Any) -> None:
     """One line for each task."""
-    connection = Connection(url, api_key)
-    found = run(connection, connection.request("GET", "/v1/tasks"))["tasks"]
+    found = run(service, AsyncClient.tasks)
     echo(*map(task_heading, found) if found else ["No tasks yet; `jev-serve learn` makes one."])
 
 
@@ -74,10 +92,10 @@ def list_tasks(url: str, api_key: str | None) -> None:
 @service_options
 def show(name: str, as_json: bool, **service: Any) -> None:
     """How good a task is, and its versions."""
-    task = _call(service, name, "GET")
+    task = run(service, lambda client: client.task(name))
     if as_json:
         return echo(*json.dumps(task, indent=2).splitlines())
-    history = _call(service, name, "GET", "/versions")["versions"]
+    history = run(service, lambda client: client.versions(name))
     return echo(*task_lines(task), "", "Versions:", *map(version_line, history))
 
 
@@ -87,7 +105,7 @@ def show(name: str, as_json: bool, **service: Any) -> None:
 @service_options
 def rollback(name: str, version: int | None, **service: Any) -> None:
     """Serves another version: by default, the one before."""
-    echo(task_heading(_call(service, name, "POST", "/rollback", {"version": version})))
+    echo(task_heading(run(service, lambda client: client.roll_back(name, version))))
 
 
 @tasks.command()
@@ -98,7 +116,7 @@ def export(name: str, file: Path, **service: Any) -> None:
     """Writes the serving version and the examples to one file."""
     check_output(file)
     with replacing(file) as draft:
-        draft.write_bytes(_call(service, name, "GET", "/export")["file"])
+        draft.write_bytes(run(service, lambda client: client.export_task(name)))
     echo(f"Wrote {file}.")
 
 
@@ -108,7 +126,7 @@ def export(name: str, file: Path, **service: Any) -> None:
 @service_options
 def import_task(name: str, file: Path, **service: Any) -> None:
     """Serves an exported file under this name."""
-    echo(task_heading(_call(service, name, "POST", "/import", file.read_bytes())))
+    echo(task_heading(run(service, lambda client: client.import_task(name, file.read_bytes()))))
 
 
 @tasks.command()
@@ -117,7 +135,7 @@ def import_task(name: str, file: Path, **service: Any) -> None:
 @service_options
 def delete(name: str, **service: Any) -> None:
     """Deletes a task for good."""
-    _call(service, name, "DELETE")
+    run(service, lambda client: client.delete_task(name))
     echo(f"Deleted {name}.")
 
 
@@ -128,14 +146,7 @@ def delete(name: str, **service: Any) -> None:
 @service_options
 def decisions(name: str, file: Path, where: tuple[str, ...], **service: Any) -> None:
     """Writes the recorded decisions to a .csv, .tsv, .jsonl or .parquet file."""
-    from jev_runtime.jobs.decisions import export_decisions
-
     check_output(file)
-    connection, filters = Connection(**service), dict(pair.partition("=")[::2] for pair in where)
-    count = run(connection, export_decisions(RemoteTask(connection, name), filters, file))
+    filters = dict(pair.partition("=")[::2] for pair in where)
+    count = run(service, lambda client: export_decisions(client, name, filters, file))
     echo(f"Wrote {count} decisions to {file}.")
-
-
-def _call(service: dict[str, Any], name: str, *request: Any) -> Document:
-    connection = Connection(**service)
-    return run(connection, RemoteTask(connection, name).call(*request))

@@ -1,7 +1,6 @@
 """How the command speaks to its user."""
 
 import logging
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,13 +22,6 @@ def echo(*lines: str, err: bool = False) -> None:
 def printable(text: str) -> str:
     """A cell's line breaks and escape codes must not steer the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
-def count_lines(counts: Mapping[str, Counter[str]], rows: int) -> list[str]:
-    def shares(count: Counter[str]) -> str:
-        return ", ".join(f"{n} {word} ({n / rows:.0%})" for word, n in count.most_common())
-
-    return [f"  {id_}: {shares(count)}" for id_, count in counts.items()]
 
 
 def evaluation_lines(results: Mapping[str, Any]) -> list[str]:

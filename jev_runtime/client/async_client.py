@@ -1,28 +1,29 @@
 """`AsyncClient`: all that a running service does, for asyncio."""
 
+import asyncio
 import json
 import logging
 import os
-from collections.abc import Iterable, Mapping
-from contextlib import aclosing
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self, cast
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
+from tqdm import tqdm
 from typing_extensions import TypedDict
 
-from jev_runtime.client.asking import replies
 from jev_runtime.client.batches import SINGLE
-from jev_runtime.client.classifier import Classifier, pinned_fields
+from jev_runtime.client.classifier import Classifier
 from jev_runtime.client.columns import TOP, Columns
 from jev_runtime.client.connection import Connection, Document
-from jev_runtime.client.frames import Frame, TextColumn, list_of
-from jev_runtime.client.tasks import RemoteTask
-from jev_runtime.core.errors import BadInput
-from jev_runtime.data.question_file import questions_of
+from jev_runtime.core.errors import BadInput, InvalidRequest, RequestError, Unavailable, clip
+from jev_runtime.files.frames import Frame, TextColumn, labelled_states, list_of
+from jev_runtime.protocols.fields import TASK_PREFIX, names_task
 from jev_runtime.protocols.jev import SystemOneResponse, request_body
 from jev_runtime.protocols.tasks import TaskFields
 
 Labels = Mapping[str, str | bool | int | list[str]]  # the right answers, by question
+CALL_BYTES, CALL_EXAMPLES = 4 << 20, 1000  # of an upload
 QUIET_S = 2  # before a progress bar appears
 logger = logging.getLogger(__name__)
 
@@ -69,10 +70,10 @@ class AsyncClient:
         **fields: Any,
     ) -> list[SystemOneResponse | NoAnswer]:
         """A reply for each state, in order. One that cannot be answered fails alone."""
-        listed = list_of(states)
-        fields, _ = await pinned_fields(self._connection, questions, task, fields)
-        async with self._replies(listed, fields, False, progress) as asking:
-            return [reply async for reply in asking]
+        listed, step = list_of(states), await self.classifier(questions, task=task, **fields)
+        async with step.replies(enumerate(listed, 1), **_bar(listed, progress)) as stream:
+            found: list[Any] = [reply async for reply in stream]
+        return found
 
     async def classify(
         self,
@@ -88,8 +89,8 @@ class AsyncClient:
         columns, states = step.columns, frame.states(step.text_column)
         columns.check_clashes(frame.columns)
         rows, errors = [], []
-        async with self._replies(states, columns.fields, columns.truncate, progress) as asking:
-            async for reply in asking:
+        async with step.replies(enumerate(states, 1), **_bar(states, progress)) as stream:
+            async for reply in stream:
                 rows.append(columns.row(columns.cells(reply)))
                 errors += [reply["error"]] if "error" in reply else []
         if errors:
@@ -111,60 +112,133 @@ class AsyncClient:
         """A function from a table to the same with answers, as for Ray Data's `map_batches`."""
         if top is not None and top < 1:
             raise BadInput("top must be 1 or more, or None for every probability")
-        fields, asked = await pinned_fields(self._connection, questions, task, fields)
-        columns = Columns(questions_of(asked), fields, prefix, top, truncate)
-        return Classifier.on(self._connection, columns, text_column)
+        if task is not None and "model" in fields:
+            raise BadInput("give a task or a model, not both")
+        fields, created = {"questions": questions, "degrade": False} | fields, None
+        if task is not None or names_task(fields.get("model")):
+            fields["model"], version = await self._pin(
+                task or fields["model"].removeprefix(TASK_PREFIX)
+            )
+            questions, created = questions or version["questions"], version["created"]
+        if not questions:
+            raise BadInput("give questions or a task")
+        try:  # an empty state shows whether the questions can be asked
+            trial = await self.decide("", **fields | {"calibrated": False, "escalate": False})
+        except InvalidRequest as error:
+            raise BadInput(f"the service refuses the questions: {error}") from None
+        columns = Columns(questions, fields, prefix, top, truncate)
+        return Classifier(
+            self._connection, columns, text_column, trial["model"], trial["x_setup"], created
+        )
+
+    async def models(self) -> list[Document]:
+        return list((await self._connection.request("GET", "/v1/models"))["models"])
 
     async def tasks(self) -> list[Task]:
         return list((await self._connection.request("GET", "/v1/tasks"))["tasks"])
 
     async def task(self, name: str) -> Task:
-        return cast(Task, await self._task(name).call("GET"))
+        return cast(Task, await self._call(name, "GET"))
 
     async def define(self, /, name: str, questions: Document, **definition: Any) -> Task:
         """Makes a task or changes it. It takes `max_error`, `record` and the other fields."""
         body = {"questions": questions, **definition}
-        return cast(Task, await self._task(name).call("PUT", body=body))
+        return cast(Task, await self._call(name, "PUT", body=body))
 
     async def add_examples(
         self, name: str, states: Iterable[Any], labels: Mapping[str, Any]
     ) -> int:
         """`labels` has a column for each question, with None for no label. Returns the new ones."""
-        listed, columns = list_of(states), {id_: list_of(cells) for id_, cells in labels.items()}
-        if any(len(cells) != len(listed) for cells in columns.values()):
-            raise BadInput(f"there are {len(listed)} states, so each column needs as many labels")
-        examples = (
-            {"state": state, "labels": given}
-            for place, state in enumerate(listed)
-            if (given := {id_: c[place] for id_, c in columns.items() if c[place] is not None})
-        )
-        return sum([reply["new"] async for _, reply in self._task(name).upload(examples)])
+        return (await self.upload(name, labelled_states(states, labels), progress=False))["new"]
+
+    async def upload(
+        self, name: str, examples: Sequence[Document], progress: bool = True
+    ) -> Counter[str]:
+        """Adds examples in the route's own form, and counts the `new` and the `changed` ones."""
+        totals = Counter[str]()
+        with tqdm(desc="uploading", unit=" rows", **_bar(examples, progress)) as bar:
+            for batch in _batches(examples):
+                totals.update(await self._call(name, "POST", "/examples", {"examples": batch}))
+                bar.update(len(batch))
+        del totals["examples"]
+        return totals
 
     async def learn(self, /, name: str, progress: bool = True, **fields: Any) -> Task:
         """Returns once the new version serves. Raises `Unavailable` if learning fails."""
-        return cast(Task, await self._task(name).learn(progress, **fields))
+        task = await self._call(name, "POST", "/learn", fields)
+        options = {"bar_format": "{desc} [{elapsed}]", "leave": False, "disable": not progress}
+        with tqdm(desc="waiting to start", **options) as line:
+            while task["state"] == "learning":
+                await asyncio.sleep(0.5)
+                earlier, task = task, await self._call(name, "GET")
+                if (step := task["progress"]) and step != earlier["progress"]:
+                    count = f": {step['done']} of {step['total']}" if step["total"] else ""
+                    line.set_description_str(ascii(step["step"])[1:-1] + count)
+        if task["state"] == "failed":
+            raise Unavailable(
+                f"learning failed, and version {task['version']} still serves: {task['error']}"
+            )
+        return cast(Task, task)
+
+    async def export_task(self, name: str) -> bytes:
+        return bytes((await self._call(name, "GET", "/export"))["file"])
+
+    async def import_task(self, name: str, file: bytes) -> Task:
+        return cast(Task, await self._call(name, "POST", "/import", file))
+
+    async def decisions(self, /, name: str, **filters: Any) -> Document:
+        """One page of recorded `decisions`. Pass its `next` as `before`, until that is None."""
+        return await self._call(name, "GET", f"/decisions?{urlencode(filters)}")
 
     async def versions(self, name: str) -> list[Document]:
-        return list((await self._task(name).call("GET", "/versions"))["versions"])
+        return list((await self._call(name, "GET", "/versions"))["versions"])
 
     async def roll_back(self, name: str, version: int | None = None) -> Task:
-        return cast(Task, await self._task(name).call("POST", "/rollback", {"version": version}))
+        return cast(Task, await self._call(name, "POST", "/rollback", {"version": version}))
 
     async def delete_task(self, name: str) -> None:
-        await self._task(name).call("DELETE")
+        await self._call(name, "DELETE")
 
     async def review(self, name: str, limit: int = 10) -> list[Document]:
         """What a person should label next."""
         query = urlencode({"limit": limit})
-        return list((await self._task(name).call("GET", f"/review?{query}"))["items"])
+        return list((await self._call(name, "GET", f"/review?{query}"))["items"])
 
     async def feedback(self, decision_id: str, labels: Labels) -> None:
         body = json.dumps({"decision_id": decision_id, "labels": labels}).encode()
         await self._connection.request("POST", "/v1/feedback", body)
 
-    def _task(self, name: str) -> RemoteTask:
-        return RemoteTask(self._connection, name)
+    async def _call(
+        self, name: str, method: str, route: str = "", body: Document | bytes | None = None
+    ) -> Document:
+        data = json.dumps(body).encode() if isinstance(body, dict) else body
+        return await self._connection.request(
+            method, f"/v1/tasks/{quote(name, safe='')}{route}", data
+        )
 
-    def _replies(self, states: list[Any], fields: Document, truncate: bool, progress: bool) -> Any:
-        bar = {"total": len(states), "disable": not progress, "delay": QUIET_S}
-        return aclosing(replies(self._connection, enumerate(states, 1), fields, truncate, **bar))
+    async def _pin(self, task: str) -> tuple[str, Document]:
+        """The version that NAME@VERSION names, or else the one that serves, so no run mixes two."""
+        name, _, number = task.partition("@")
+        for found in await self.versions(name):
+            if str(found["version"]) == number or (found["serving"] and not number):
+                return f"{TASK_PREFIX}{name}@{found['version']}", found
+        message = f"there is no task {name!r} with a version {clip(number)}"
+        raise RequestError(404, "not_found_error", message)
+
+
+def _bar(items: Sequence[Any], shown: bool) -> Document:
+    return {"total": len(items), "disable": not shown, "delay": QUIET_S}
+
+
+def _batches(examples: Iterable[Document]) -> Iterator[list[Document]]:
+    batch: list[Document] = []
+    room = CALL_BYTES
+    for example in examples:
+        size = len(json.dumps(example))
+        if batch and (size > room or len(batch) == CALL_EXAMPLES):
+            yield batch
+            batch, room = [], CALL_BYTES
+        batch.append(example)
+        room -= size
+    if batch:
+        yield batch

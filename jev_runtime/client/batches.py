@@ -1,4 +1,4 @@
-"""Sends states in batches, or one by one to a service that has no batch route."""
+"""Sends states in batches, which grow for as long as they are quick."""
 
 import asyncio
 import math
@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from jev_runtime.client.connection import Connection, Document, state_error
 from jev_runtime.core.errors import JevError, RequestError
-from jev_runtime.data.outputs import json_text
+from jev_runtime.files.outputs import json_text
 
 SINGLE, BATCH = "/v1/systemone", "/v1/systemone/batch"
 MOST_STATES, MOST_BYTES = 128, 1 << 20
-LANES = 4  # batches in flight, so that the service is never idle between two
+IN_FLIGHT = 4  # batches in flight, so that the service is never idle between two
 QUICK_S, SLOW_S = 1.0, 10.0  # after a quicker batch they grow, and after a slower one shrink
 
 
@@ -27,8 +27,8 @@ class Batches:
     def __init__(self, connection: Connection, fields: Document) -> None:
         self._connection, self._opening = connection, _json(fields)[:-1] + b"," * bool(fields)
         concurrency = connection.concurrency
-        self._lanes = max(min(LANES, concurrency), math.ceil(concurrency / MOST_STATES))
-        self._size, self._most = concurrency // self._lanes, MOST_STATES
+        self._in_flight = max(min(IN_FLIGHT, concurrency), math.ceil(concurrency / MOST_STATES))
+        self._size, self._most = concurrency // self._in_flight, MOST_STATES
         self._singly = bool(fields.get("images") or fields.get("assets"))
         self._waiting = deque[_Waiting]()
         self._sending: set[asyncio.Task[None]] = set()
@@ -36,14 +36,14 @@ class Batches:
     @property
     def room(self) -> int:
         """How many states it should be given ahead, to keep its batches full."""
-        return 2 * self._lanes * max(8, self._size)
+        return 2 * self._in_flight * max(8, self._size)
 
     async def ask(self, state: Any) -> Document:
         """Returns and raises what a request for this state alone would."""
         waiting = _Waiting(_json(state), asyncio.get_running_loop().create_future())
-        if not self._singly and self._connection.has_batches:
+        if not self._singly:
             self._waiting.append(waiting)
-            if len(self._sending) < self._lanes:
+            if len(self._sending) < self._in_flight:
                 self._sending.add(asyncio.create_task(self._send_all()))
             if reply := await waiting.reply:
                 return reply
@@ -79,9 +79,7 @@ class Batches:
         body = self._body(b"states", b"[%s]" % b",".join(waiting.state for waiting in batch))
         started = time.monotonic()
         try:
-            results = (await self._connection.request("POST", BATCH, body, optional=True))[
-                "results"
-            ]
+            results = (await self._connection.request("POST", BATCH, body))["results"]
             if len(results) != len(batch):
                 raise JevError(f"{len(batch)} states were sent, and {len(results)} results came")
         except RequestError as error:
@@ -89,8 +87,6 @@ class Batches:
                 self._most = error.excess.limit
                 self._waiting.extendleft(reversed(batch))
                 return []
-            if error.status in (404, 405):
-                self._connection.has_batches = False
             # Each on its own will show which of them it was about.
             return [None] * len(batch)
         except Exception as error:  # or else its callers would wait for ever

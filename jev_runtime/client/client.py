@@ -50,6 +50,11 @@ class Client:
     versions = _blocking(AsyncClient.versions)
     roll_back = _blocking(AsyncClient.roll_back)
     delete_task = _blocking(AsyncClient.delete_task)
+    models = _blocking(AsyncClient.models)
+    upload = _blocking(AsyncClient.upload)
+    export_task = _blocking(AsyncClient.export_task)
+    import_task = _blocking(AsyncClient.import_task)
+    decisions = _blocking(AsyncClient.decisions)
     review = _blocking(AsyncClient.review)
     feedback = _blocking(AsyncClient.feedback)
 

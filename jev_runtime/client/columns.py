@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from jev_runtime.client.asking import distrusted
 from jev_runtime.client.connection import Document
-from jev_runtime.core.answers import likeliest, sureness
+from jev_runtime.client.replies import mark_truncated
+from jev_runtime.core.answers import answer_probability, likeliest
 from jev_runtime.core.errors import BadInput
 from jev_runtime.core.questions import Question
-from jev_runtime.data.outputs import json_text
+from jev_runtime.files.outputs import json_text
+from jev_runtime.files.question_file import questions_of
 from jev_runtime.protocols.fields import names_task
 
 DIGITS = 4
@@ -39,11 +40,15 @@ Cells = dict[str, Any]  # of one answer, by ending. `_probabilities` are by the 
 
 @dataclass(frozen=True)
 class Columns:
-    questions: Mapping[str, Question]
+    asked: Document  # the questions, as a request has them
     fields: Document  # of the requests
     prefix: str = ""
     top: int | None = None
     truncate: bool = False
+
+    @cached_property
+    def questions(self) -> dict[str, Question]:
+        return questions_of(self.asked)
 
     @cached_property
     def names(self) -> dict[tuple[str, str], str]:
@@ -109,7 +114,7 @@ def probabilities_of(answer: dict[str, Any]) -> list[float]:
 def _cells(id_: str, question: Question, reply: Document, most: int | None) -> Cells:
     if "error" in reply:
         return {"_verdict": "error", "_error": reply["error"]}
-    if (answer := distrusted(reply)["answers"].get(id_)) is None:
+    if (answer := mark_truncated(reply)["answers"].get(id_)) is None:
         return {"_verdict": "skipped"}
     probabilities, certainty = probabilities_of(answer), answer["x_certainty"]
     top = likeliest(probabilities)
@@ -137,6 +142,6 @@ def _cells(id_: str, question: Question, reply: Document, most: int | None) -> C
         tags = [i for i, o in enumerate(question.options) if o.name in answer["selected"]]
         cells |= {
             "": answer["selected"],
-            "_probability": round(sureness(probabilities, tags), DIGITS),
+            "_probability": round(answer_probability(probabilities, tags), DIGITS),
         }
     return {ending: cell for ending, cell in cells.items() if cell is not None}

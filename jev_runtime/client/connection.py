@@ -44,12 +44,20 @@ class Connection:
             self._headers["Authorization"] = f"Bearer {api_key.strip()}"
         self._session: aiohttp.ClientSession | None = None
         self._allowed, self._sending, self._room = float(concurrency), 0, asyncio.Condition()
-        self.has_answered, self.has_batches = False, True
+        self.has_answered = False
 
         # Each kind of failure has its own limit on retries.
         send = self._retried(self._send, Unreachable, stop_after_delay(PATIENCE_S))
         send = self._retried(send, Overloaded, stop_never)
         self.request = self._retried(send, Unavailable, stop_after_attempt(ATTEMPTS))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy has its own session, so it works in another process or on another event loop."""
+        return (
+            Connection,
+            (self.url, self.api_key, self.concurrency),
+            {"has_answered": self.has_answered},
+        )
 
     async def close(self) -> None:
         if session := self._session:
@@ -57,7 +65,7 @@ class Connection:
             await session.close()
 
     def _retried(self, send: Sender, kind: type[Unavailable], stop: Any) -> Sender:
-        def may_pass(error: BaseException) -> bool:
+        def is_retryable(error: BaseException) -> bool:
             # A service that has never answered is more likely a wrong address than a restart.
             return type(error) is kind and (self.has_answered or kind is not Unreachable)
 
@@ -65,13 +73,10 @@ class Connection:
             return float(state.outcome.exception().retry_after * random.uniform(*JITTER))
 
         return AsyncRetrying(
-            retry=retry_if_exception(may_pass), stop=stop, wait=pause, reraise=True
+            retry=retry_if_exception(is_retryable), stop=stop, wait=pause, reraise=True
         ).wraps(send)
 
-    async def _send(
-        self, method: str, path: str, data: bytes | None = None, optional: bool = False
-    ) -> Document:
-        """An `optional` route may be missing, from an older service or behind a gateway."""
+    async def _send(self, method: str, path: str, data: bytes | None = None) -> Document:
         async with self._room:
             await self._room.wait_for(lambda: self._sending < int(self._allowed))
             self._sending += 1
@@ -89,14 +94,12 @@ class Connection:
             self.has_answered = True
             return reply
         refusal = _error_of(status, reply)
-        if optional and status in (404, 405):
-            raise refusal
         # During a restart even a 404 may come from the proxy, but without our error body.
         if status in (400, 401, 403, 413) or (status != 429 and status < 500 and "detail" in reply):
             raise refusal
         if status == 429:
             error: Unavailable = Overloaded(refusal.message)
-        elif status >= 500 and await self._is_whole():
+        elif status >= 500 and await self._is_ready():
             error = Unavailable(refusal.message)
         else:
             self.has_answered |= status >= 500
@@ -104,7 +107,7 @@ class Connection:
         error.retry_after = retry_after
         raise error
 
-    async def _is_whole(self) -> bool:
+    async def _is_ready(self) -> bool:
         status, reply, _ = await self._exchange("GET", "/ready")
         return status == 200 and not reply.get("down")
 
@@ -134,9 +137,9 @@ class Connection:
 
 
 def state_error(error: Document) -> RequestError | None:
-    """Of one state in a batch. None if it may pass."""
-    passing = error["status"] == 429 or error["status"] >= 500
-    return None if passing else _error_of(error["status"], {"detail": error})
+    """Of one state in a batch. None if it is worth retrying."""
+    retryable = error["status"] == 429 or error["status"] >= 500
+    return None if retryable else _error_of(error["status"], {"detail": error})
 
 
 def _error_of(status: int, reply: Document) -> RequestError:

@@ -1,1 +1,1 @@
-"""The decision itself: questions, reads, verdicts and escalation. No I/O."""
+"""The words that all other packages share: questions, answers, reads and errors."""

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, Literal, get_args
 
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 Verdict = Literal["confident", "confirmed", "disputed", "unconfirmed"]
 Reason = Literal["off", "shed", "failed", "no_variation", "unreadable", "unsure", "unfamiliar"]
@@ -43,8 +43,15 @@ class Answer(Struct, frozen=True):
         return (likeliest(self.probabilities),) if self.selected is None else self.selected
 
     @property
-    def sureness(self) -> float:
-        return sureness(self.probabilities, self.selected)
+    def probability(self) -> float:
+        return answer_probability(self.probabilities, self.selected)
+
+    def marked(self, **certainty: Any) -> "Answer":
+        """A copy with these fields of its certainty changed."""
+        return replace(self, certainty=replace(self.certainty, **certainty))
+
+    def unconfirmed(self, reason: Reason) -> "Answer":
+        return self.marked(verdict="unconfirmed", reason=reason, accept=False)
 
 
 class Usage(Struct, frozen=True):
@@ -72,7 +79,9 @@ def likeliest(probabilities: Sequence[float]) -> int:
     return probabilities.index(max(probabilities))
 
 
-def sureness(probabilities: Sequence[float], selected: Collection[int] | None = None) -> float:
+def answer_probability(
+    probabilities: Sequence[float], selected: Collection[int] | None = None
+) -> float:
     """The probability of the answer. For a set, that every tag is right, were they independent."""
     if selected is None:
         return max(probabilities)
@@ -83,6 +92,21 @@ def is_trusted(certainty: Certainty) -> bool:
     return certainty.verdict in ("confident", "confirmed")
 
 
-def is_whole(reason: str | None, source: str | None) -> bool:
+def is_complete(reason: str | None, source: str | None) -> bool:
     """Whether a pool made all the reads that were due, of a text that it can read."""
     return not source and reason not in ("shed", "failed", "unreadable", "truncated")
+
+
+def entropy(probabilities: Sequence[float]) -> float:
+    return max(0.0, -math.fsum(p * math.log(p) for p in probabilities if p > 0))
+
+
+def tempered(
+    probabilities: Sequence[float], temperature: float, doubt_slope: float
+) -> tuple[float, ...]:
+    """The temperature is that of a sure answer, and e^doubt_slope times it for an even split."""
+    peak, count = max(probabilities), len(probabilities)
+    temperature *= math.exp(doubt_slope * (1 - peak) * count / max(1, count - 1))
+    weights = [(probability / peak) ** (1 / temperature) for probability in probabilities]
+    total = sum(weights)
+    return tuple(weight / total for weight in weights)

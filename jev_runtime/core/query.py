@@ -1,6 +1,9 @@
 """One request for a decision, and what it needs of an engine."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
+from graphlib import TopologicalSorter
+from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -8,7 +11,6 @@ from msgspec.structs import replace
 from jev_runtime.core.answers import Answer
 from jev_runtime.core.errors import CannotRead
 from jev_runtime.core.questions import MAX_OPTIONS, Content, Context, Links, Overflow, Question
-from jev_runtime.core.resampling import Policy
 from jev_runtime.core.vectors import Array
 
 _LACKING = {
@@ -19,6 +21,28 @@ _LACKING = {
     "vllm_xargs": "has no canvas for a raw read",
 }
 ALL_FEATURES = frozenset(_LACKING)
+
+
+class Policy(Struct, frozen=True):
+    """See `ReadSettings` for what each field means."""
+
+    samples: int | Literal["auto"]
+    auto_threshold: float | None
+    auto_max: int
+    threshold_share: float
+    min_lead: float
+    min_agreement: float
+    min_label_mass: float
+    degrade: bool
+
+    @property
+    def first_draws(self) -> range:
+        return range(1 if self.samples == "auto" else self.samples)
+
+    def threshold(self, options: int) -> float:
+        if self.auto_threshold is not None:
+            return self.auto_threshold
+        return self.threshold_share * math.log(options)
 
 
 class Query(Struct, frozen=True):
@@ -53,3 +77,21 @@ class Abilities(Struct, frozen=True):
         for feature, is_wanted in wanted.items():
             if is_wanted and feature not in self.features:
                 raise CannotRead(f"{self.title} {_LACKING[feature]}", feature)
+
+
+Setup = dict[str, Any]  # all that shapes a pool's answer, besides the state and the question
+
+
+def stages(ids: Iterable[str], links: Mapping[str, Links]) -> list[tuple[str, ...]]:
+    """Groups that can each be read in one round. Raises `graphlib.CycleError`."""
+    if not links:
+        return [tuple(ids)]
+    sorter = TopologicalSorter[str](dict.fromkeys(ids, ()))
+    for id_, link in links.items():
+        sorter.add(id_, *link.depends_on, *(earlier for earlier, _ in link.ask_if))
+    sorter.prepare()
+    groups = []
+    while group := sorter.get_ready():
+        groups.append(group)
+        sorter.done(*group)
+    return groups

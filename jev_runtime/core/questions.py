@@ -67,7 +67,6 @@ class Question(Struct, frozen=True, cache_hash=True):
     options: tuple[Option, ...]
     alone: bool = False  # never on a shared canvas
     given: Content = Content()  # the answers that it depends on, written out
-    method: int | None = None  # of reading, if a profile holds it to an older one
 
     @classmethod
     def noul(cls, instructions: Any, yes: Any = None, no: Any = None) -> "Question":

@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, ValidationError
 
 from jev_runtime.core.errors import FieldError, InvalidRequest, Location, clip
-from jev_runtime.core.resampling import READ_METHOD
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -31,7 +30,6 @@ Samples = Annotated[
     Literal["auto"] | ReadCount,
     one_error(f"Input should be 'auto' or a whole number from 1 to {MAX_READS}"),
 ]
-ReadMethod = Annotated[int, Field(ge=1, le=READ_METHOD)]
 Nats = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 Think = Annotated[int, Field(ge=0, le=MAX_THOUGHT)]

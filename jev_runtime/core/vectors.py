@@ -22,3 +22,8 @@ def same_encoder(probe: Array, other: Array) -> bool:
 
 def unit(vectors: Array) -> Array:
     return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-9))
+
+
+def in_chunks(rows: Array) -> list[Array]:
+    """Few enough at a time that their cosines to all of a task's examples fit in memory."""
+    return [rows[start : start + 512] for start in range(0, len(rows), 512)]

@@ -8,17 +8,17 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-import joblib
 import psutil
 
 from jev_runtime.core.checks import Check, gib
 from jev_runtime.core.errors import JevError
-from jev_runtime.decider.pools import watch_profiles
+from jev_runtime.engines.cores import usable_cores
 from jev_runtime.engines.download import Checkpoint
 from jev_runtime.engines.gpus import visible_gpus
+from jev_runtime.reading.pools import watch_profiles
 from jev_runtime.settings.application import Settings
 from jev_runtime.settings.keys import KEYS_VARIABLE, Keys
-from jev_runtime.store.database import Database
+from jev_runtime.tasks.store.database import Database
 
 ENCODER = ""  # its key among the checkpoints, which no pool can have
 SERVICE_BYTES = 2 << 30  # Ray and the deployments, without any model
@@ -113,7 +113,7 @@ def _cores(settings: Settings) -> Check:
     groups += [replicas.encoder] if settings.encoder else []
     needed = sum(group.num_cpus * group.min_replicas for group in groups)
     needed += replicas.learner.count * replicas.learner.num_cpus if settings.store_url else 0
-    cores = joblib.cpu_count()
+    cores = usable_cores()
     found = f"args.replicas: they need {needed:g} CPU, and this machine has {cores}"
     if needed <= cores:
         return Check("cores", "ok", f"{cores}, of which replicas reserve {needed:g}")

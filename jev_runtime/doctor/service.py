@@ -1,6 +1,5 @@
 """Puts easy questions to a running service. A wrong template or broken weights fail them."""
 
-import json
 import secrets
 from collections.abc import AsyncIterator
 from importlib.resources import files
@@ -9,7 +8,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from jev_runtime.client.connection import Connection, Document
+from jev_runtime.client.async_client import AsyncClient
+from jev_runtime.client.connection import Document
 from jev_runtime.core.checks import Check
 from jev_runtime.core.concurrency import gather_or_cancel
 from jev_runtime.core.errors import InvalidRequest
@@ -36,17 +36,17 @@ def easy_cases() -> list[Case]:
     ]
 
 
-async def check_service(connection: Connection, only: str | None) -> AsyncIterator[Check]:
+async def check_service(client: AsyncClient, only: str | None) -> AsyncIterator[Check]:
     """Checks the pool that `only` names, or else each."""
-    pools = (await connection.request("GET", "/v1/models"))["models"]
-    caching = {pool["name"]: pool.get("x_prefix_cache") for pool in pools}
+    pools = await client.models()
+    caching = {pool["name"]: pool["x_prefix_cache"] for pool in pools}
     for name in [only] if only else caching:
-        async for check in _Pool(connection, name).checks(bool(caching.get(name))):
+        async for check in _Pool(client, name).checks(bool(caching.get(name))):
             yield check._replace(text=f"{name}: {check.text}")
 
 
 class _Pool(NamedTuple):
-    connection: Connection
+    client: AsyncClient
     name: str
 
     async def checks(self, caches: bool) -> AsyncIterator[Check]:
@@ -91,9 +91,8 @@ class _Pool(NamedTuple):
         return Check.of("prefix cache", share >= LEAST_CACHED, found, advice)
 
     async def _ask(self, state: str, question: Document, **fields: Any) -> Document:
-        body = {"model": self.name, "state": state, "questions": {"q": question}, **fields}
-        body |= ONE_RAW_READ | {"think": 0, "layout": "state_first"}
-        return await self.connection.request("POST", "/v1/systemone", json.dumps(body).encode())
+        fields |= ONE_RAW_READ | {"think": 0, "layout": "state_first"}
+        return dict(await self.client.decide(state, {"q": question}, model=self.name, **fields))
 
 
 def _probabilities(answer: Document) -> dict[str, float]:

@@ -23,6 +23,10 @@ class Reports:
     batch: Callable[[int], None] = lambda size: None  # a forward pass held this many reads
     in_ray: bool = False  # so that Ray can export the engine's own metrics
 
+    def batch_done(self, size: int) -> None:
+        self.progress()
+        self.batch(size)
+
 
 class Engine(Protocol):
     """Its calls may raise `CannotRead` or `Unavailable`. A subclass needs only `read`."""

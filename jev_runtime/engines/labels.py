@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from jev_runtime.core.draws import Order
 from jev_runtime.core.errors import Unavailable
 from jev_runtime.core.reads import Read
+from jev_runtime.engines.draws import Order
 from jev_runtime.engines.text import TextEncoder
 
 

@@ -1,1 +1,1 @@
-"""Fitting and measuring. Arrays in, arrays out."""
+"""From labelled texts to a certified model, with no store and no HTTP. Start at `fitting.py`."""

@@ -5,18 +5,12 @@ import math
 import numpy as np
 from scipy.stats import binom, norm
 
+from jev_runtime.core.acceptance import CONFIDENCE
 from jev_runtime.core.vectors import Array
+from jev_runtime.learning.metrics import Predictions
 
+THRESHOLD_STEPS = 100
 STARTS = (0, 0.2, 0.4)  # how far down the candidates each run of tests begins
-
-
-def thresholds_to_test(
-    top: Array, rows: int, max_error: float, confidence: float, steps: int = 40
-) -> Array:
-    """Strictest first. `top` must not come from the `rows` that will test them."""
-    shares = np.linspace(1 / steps, 1, steps)
-    shares = shares[shares * rows >= rows_to_certify(max_error, confidence)]
-    return np.unique(np.quantile(top, 1 - shares))[::-1].astype(float)
 
 
 def rows_needed(top: Array, wrong: Array, max_error: float, confidence: float) -> int | None:
@@ -39,21 +33,23 @@ def rows_to_certify(max_error: float, confidence: float) -> int:
     return math.ceil(math.log((1 - confidence) / len(STARTS)) / math.log(1 - max_error))
 
 
-def lowest_certified(
-    candidates: Array, top: Array, wrong: Array, max_error: float, confidence: float
+def certify(
+    validation: Predictions, test: Predictions, max_error: float, confidence: float = CONFIDENCE
 ) -> float | None:
-    """Learn-then-Test with exact binomial tests, from the strictest candidate down.
+    """The lowest threshold that `test` shows to be safe, of those that `validation` proposes.
 
-    The risk is split among several starts, and a test that passes hands its share on to the next
-    (Wiens's fallback procedure). So one early mistake does not end the search, and the chance of
-    passing any threshold whose true error is over `max_error` is at most 1 - `confidence`.
+    This is Learn-then-Test with exact binomial tests, from the strictest candidate down. The risk
+    is split among several starts, and a test that passes hands its share on to the next.
     """
+    shares = np.linspace(1 / THRESHOLD_STEPS, 1, THRESHOLD_STEPS)
+    shares = shares[shares * len(test) >= rows_to_certify(max_error, confidence)]
+    candidates = np.unique(np.quantile(validation.top, 1 - shares))[::-1]
     starts = [int(share * len(candidates)) for share in STARTS]
     lowest, risk = None, 0.0
-    for index, threshold in enumerate(candidates):
+    for index, threshold in enumerate(candidates[candidates > 0]):
         risk += starts.count(index) * (1 - confidence) / len(STARTS)
-        accepted = top >= threshold
-        if risk and binom.cdf(wrong[accepted].sum(), accepted.sum(), max_error) <= risk:
+        accepted = test.covered & (test.top >= threshold)
+        if risk and binom.cdf((~test.right[accepted]).sum(), accepted.sum(), max_error) <= risk:
             lowest = float(threshold)
         else:
             risk = 0.0

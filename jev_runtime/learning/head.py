@@ -1,8 +1,12 @@
 """A head: the small model that answers one question from a text's vector. It needs only numpy.
 
-Each option gets five scores, which `mix` weighs: a linear model of the text's meaning; its likeness
-to the option's nearest example, and to its name; a linear model of its spelling; and for ordered
-options the distance from a predicted level. A name also counts as its option's last example.
+Each option gets five scores, which `mix` weighs:
+
+1. a linear model of the text's vector;
+2. the text's cosine to the option's nearest example (its name counts as its last example);
+3. its cosine to the option's name;
+4. a linear model of its character n-grams;
+5. for a score, the distance from a level that is predicted by regression.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,9 +16,9 @@ from typing import Any
 import numpy as np
 
 from jev_runtime.core.vectors import Array
-from jev_runtime.learning.spelling import Spelling, tf_idf
+from jev_runtime.learning.ngrams import Ngrams, tf_idf
 
-SCORES = MEANING, NEAREST, NAME, SPELLING, LEVEL = range(5)
+SCORES = VECTOR, NEAREST, NAME, NGRAMS, LEVEL = range(5)
 UNTAUGHT_SHARPNESS = 20
 
 
@@ -22,15 +26,15 @@ UNTAUGHT_SHARPNESS = 20
 class Head:
     """Every field is an array, and part of the stored format."""
 
-    meaning: Array  # by dimension and option; the last row is the bias
+    vector_weights: Array  # by dimension and option; the last row is the bias
     members: Array  # the rows of the exemplars that are its examples, option after option
     starts: Array  # where in `members` each option begins
     vocabulary: Array
-    rarity: Array
-    spelling: Array  # by run and option
+    idf: Array
+    ngram_weights: Array  # by n-gram and option
     level: Array  # by dimension, then the bias; zeros unless the options are ordered
     mix: Array
-    scale: Array  # makes likenesses comparable between encoders
+    scale: Array  # makes similarities comparable between encoders
     name_bonus: Array  # see `combine`
 
     @property
@@ -43,26 +47,27 @@ class Head:
         return np.concatenate([self.starts[1:], [len(self.members)]]).astype(int)
 
     def predict(
-        self, vectors: Array, likeness: Array, spellings: Sequence[Spelling]
+        self, vectors: Array, similarity: Array, ngrams: Sequence[Ngrams]
     ) -> tuple[Array, Array]:
         """Each text's probabilities, and its cosine to the nearest example.
 
-        `likeness` is each text's cosine to each exemplar.
+        `similarity` is each text's cosine to each exemplar.
         """
-        scores = self.scores(vectors, likeness, spellings)
+        scores = self.scores(vectors, similarity, ngrams)
         return self.combine(scores), scores[..., NEAREST].max(axis=1) / self.scale
 
-    def scores(self, vectors: Array, likeness: Array, spellings: Sequence[Spelling]) -> Array:
+    def scores(self, vectors: Array, similarity: Array, ngrams: Sequence[Ngrams]) -> Array:
         """By text, option and kind of score."""
-        nearest = np.maximum.reduceat(likeness[:, self.members], self.starts, axis=1)
-        named = likeness[:, self.members[self._ends - 1]]
-        weighted = (tf_idf(spelling, self.vocabulary, self.rarity) for spelling in spellings)
-        spelt = np.array([weights @ self.spelling[places] for places, weights in weighted])
+        nearest = np.maximum.reduceat(similarity[:, self.members], self.starts, axis=1)
+        named = similarity[:, self.members[self._ends - 1]]
+        weighted = (tf_idf(text, self.vocabulary, self.idf) for text in ngrams)
+        by_ngrams = np.array([weights @ self.ngram_weights[places] for places, weights in weighted])
         level = vectors @ self.level[:-1] + self.level[-1]
         distance = np.arange(len(self.starts), dtype=np.float32) - level[:, None]
-        meaning = vectors @ self.meaning[:-1] + self.meaning[-1]
+        linear = vectors @ self.vector_weights[:-1] + self.vector_weights[-1]
         return np.stack(
-            [meaning, nearest * self.scale, named * self.scale, spelt, -(distance**2) / 2], axis=-1
+            [linear, nearest * self.scale, named * self.scale, by_ngrams, -(distance**2) / 2],
+            axis=-1,
         )
 
     def combine(self, scores: Array) -> Array:
@@ -70,7 +75,7 @@ class Head:
         if untaught.all() or not untaught.any():
             return softmax(logits)
         # Training taught the linear models that these never occur. So their share comes from
-        # likeness alone, with a bonus because a text is less like a name than like an example.
+        # similarity alone, with a bonus because a text is less like a name than like an example.
         shares = softmax(
             UNTAUGHT_SHARPNESS * (scores[..., NEAREST] + untaught * self.name_bonus).astype(float)
         )
@@ -81,7 +86,7 @@ class Head:
         """Raises ValueError unless `predict` will work, since a file may hold anything."""
         width = exemplars.shape[1]
         shapes = {
-            "meaning": (width + 1, options),
+            "vector_weights": (width + 1, options),
             "members": (self.members.size,),
             "starts": (options,),
             "level": (width + 1,),
@@ -98,10 +103,10 @@ class Head:
 def check_arrays(
     head: Any, shapes: Mapping[str, tuple[int, ...]], options: int, exemplars: Array
 ) -> None:
-    """`shapes` leaves out the spelling's arrays, which every head has."""
-    runs = head.vocabulary.size
-    spelling = {"vocabulary": (max(1, runs),), "rarity": (runs,), "spelling": (runs, options)}
-    for name, shape in {**shapes, **spelling}.items():
+    """`shapes` leaves out the n-gram arrays, which every head has."""
+    size = head.vocabulary.size
+    shared = {"vocabulary": (max(1, size),), "idf": (size,), "ngram_weights": (size, options)}
+    for name, shape in {**shapes, **shared}.items():
         kinds = "iu" if name in ("members", "starts", "vocabulary") else "f"
         if (array := getattr(head, name)).shape != shape or array.dtype.kind not in kinds:
             raise ValueError(f"a head's `{name}` has the wrong shape or type")

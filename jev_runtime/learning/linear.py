@@ -10,13 +10,13 @@ from scipy.sparse import csr_array
 
 from jev_runtime.core.vectors import Array
 from jev_runtime.learning.head import softmax
-from jev_runtime.learning.spelling import Spelling, tf_idf
+from jev_runtime.learning.ngrams import Ngrams, tf_idf
 from jev_runtime.learning.tags import sigmoid
 
-MAX_RUNS, MAX_WEIGHTS = 50_000, 2_000_000
+MAX_NGRAMS, MAX_WEIGHTS = 50_000, 2_000_000
 BATCH, EPOCHS, RATE = 64, 6, 4.0
 LEVEL_PENALTY = 3.0
-TAG_PENALTY, SPELLING_SIZE = 0.1, 2.0  # the second weighs spelling against meaning
+TAG_PENALTY, NGRAM_SCALE = 0.1, 2.0  # the second weighs n-grams against the vector
 
 
 def spread(vectors: Array) -> float:
@@ -24,7 +24,7 @@ def spread(vectors: Array) -> float:
     return max(float(vectors.var(axis=0).sum()), 1e-4)
 
 
-def fit_meaning(vectors: Array, labels: Array, options: int, penalty: float) -> Array:
+def fit_vectors(vectors: Array, labels: Array, options: int, penalty: float) -> Array:
     """Softmax regression with an L2 penalty on the summed loss."""
     inputs, restore = _standardised(vectors)
     rows = np.arange(len(labels))
@@ -49,12 +49,10 @@ def fit_level(vectors: Array, labels: Array) -> Array:
     return weights
 
 
-def fit_spelling(
-    spellings: Sequence[Spelling], labels: Array, options: int
-) -> tuple[Array, Array, Array]:
-    """The vocabulary, its rarities and its weights: softmax regression by stochastic descent."""
-    vocabulary, rarity, inputs = _spelling_inputs(spellings, options)
-    weights, rng = np.zeros((len(rarity), options), np.float32), np.random.default_rng(0)
+def fit_ngrams(ngrams: Sequence[Ngrams], labels: Array, options: int) -> tuple[Array, Array, Array]:
+    """The vocabulary, its IDFs and its weights: softmax regression by stochastic descent."""
+    vocabulary, idf, inputs = _ngram_matrix(ngrams, options)
+    weights, rng = np.zeros((len(idf), options), np.float32), np.random.default_rng(0)
     for epoch in range(EPOCHS):
         for rows in np.array_split(rng.permutation(len(labels)), -(-len(labels) // BATCH)):
             batch = inputs[rows]
@@ -65,20 +63,20 @@ def fit_spelling(
             # With few options a batch's steps all point one way, and would overshoot.
             rate = RATE * (1 - epoch / EPOCHS) * min(1, 4 * options / len(rows))
             weights[used] -= rate * (batch.T @ errors)
-    return vocabulary, rarity, weights
+    return vocabulary, idf, weights
 
 
-def fit_tags(vectors: Array, spellings: Sequence[Spelling], labels: Array) -> tuple[Array, ...]:
-    """A logistic regression for each column of `labels`, on meaning and spelling at once.
+def fit_tags(vectors: Array, ngrams: Sequence[Ngrams], labels: Array) -> tuple[Array, ...]:
+    """A logistic regression for each column of `labels`, on the vector and the n-grams.
 
-    Gives the weights of the meaning, the vocabulary, its rarities and its weights.
+    Gives the weights of the vector, the vocabulary, its IDFs and its weights.
     """
     tags = labels.shape[1]
     dense, restore = _standardised(vectors)
-    vocabulary, rarity, sparse = _spelling_inputs(spellings, tags)
-    sparse, width = sparse * np.float32(SPELLING_SIZE), dense.shape[1]
+    vocabulary, idf, sparse = _ngram_matrix(ngrams, tags)
+    sparse, width = sparse * np.float32(NGRAM_SCALE), dense.shape[1]
     share = labels.mean(axis=0).clip(1e-4, 1 - 1e-4)
-    usual = np.log(share / (1 - share)).astype(np.float32)  # so that no penalty falls on rarity
+    usual = np.log(share / (1 - share)).astype(np.float32)  # so that a rare tag is not penalised
 
     def loss(flat: Array) -> tuple[float, Array]:
         weights = flat.reshape(-1, tags).astype(np.float32)
@@ -88,25 +86,25 @@ def fit_tags(vectors: Array, spellings: Sequence[Spelling], labels: Array) -> tu
         gradient = np.concatenate([dense.T @ errors, sparse.T @ errors]).ravel()
         return value + TAG_PENALTY / 2 * flat @ flat, gradient + TAG_PENALTY * flat
 
-    start = np.zeros((width + len(rarity)) * tags)
+    start = np.zeros((width + len(idf)) * tags)
     found = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 40, "maxcor": 5})
     weights = found.x.reshape(-1, tags).astype(np.float32)
-    meaning = restore(weights[:width])
-    meaning[-1] += usual
-    return meaning, vocabulary, rarity, weights[width:] * np.float32(SPELLING_SIZE)
+    vector_weights = restore(weights[:width])
+    vector_weights[-1] += usual
+    return vector_weights, vocabulary, idf, weights[width:] * np.float32(NGRAM_SCALE)
 
 
-def _spelling_inputs(spellings: Sequence[Spelling], options: int) -> tuple[Array, Array, Any]:
-    """The vocabulary, its rarities, and each text's weights in a sparse matrix."""
-    every = np.concatenate([np.zeros(1, np.uint32), *(spelling.runs for spelling in spellings)])
-    runs, counts = np.unique(every, return_counts=True)
-    kept = np.sort(np.argsort(-counts, kind="stable")[: min(MAX_RUNS, MAX_WEIGHTS // options)])
-    vocabulary = runs[kept]
-    rarity = (1 + np.log((1 + len(spellings)) / (1 + counts[kept]))).astype(np.float32)
-    places, values = zip(*(tf_idf(s, vocabulary, rarity) for s in spellings), strict=True)
+def _ngram_matrix(ngrams: Sequence[Ngrams], options: int) -> tuple[Array, Array, Any]:
+    """The vocabulary, its IDFs, and each text's weights in a sparse matrix."""
+    every = np.concatenate([np.zeros(1, np.uint32), *(text.hashes for text in ngrams)])
+    hashes, counts = np.unique(every, return_counts=True)
+    kept = np.sort(np.argsort(-counts, kind="stable")[: min(MAX_NGRAMS, MAX_WEIGHTS // options)])
+    vocabulary = hashes[kept]
+    idf = (1 + np.log((1 + len(ngrams)) / (1 + counts[kept]))).astype(np.float32)
+    places, values = zip(*(tf_idf(s, vocabulary, idf) for s in ngrams), strict=True)
     ends = np.cumsum([0, *map(len, places)])
     parts = np.concatenate(values), np.concatenate(places), ends
-    return vocabulary, rarity, csr_array(parts, (len(spellings), len(kept)))
+    return vocabulary, idf, csr_array(parts, (len(ngrams), len(kept)))
 
 
 def _standardised(vectors: Array) -> tuple[Array, Callable[[Array], Array]]:

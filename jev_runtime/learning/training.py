@@ -9,43 +9,42 @@ import numpy as np
 from scipy.optimize import minimize
 from threadpoolctl import threadpool_limits
 
-from jev_runtime.core.vectors import Array
+from jev_runtime.core.vectors import Array, in_chunks
 from jev_runtime.learning import linear
 from jev_runtime.learning.head import LEVEL, NAME, NEAREST, SCORES, Head, softmax
-from jev_runtime.learning.spelling import Spelling
+from jev_runtime.learning.ngrams import Ngrams
 from jev_runtime.learning.tags import TagHead
 
 FOLDS = 5
 PENALTIES = (0.03, 0.3, 3.0)
 ROWS_TO_CHOOSE = 1500  # enough to choose a penalty by
 # The mix where rows are too few to fit one, and how far they may move it.
-USUAL_MIX, MIX_SPREAD = np.array([0.6, 6, 4, 0.4, 0.5]), np.array([0.4, 6, 6, 0.4, 1])
+PRIOR_MIX, MIX_SPREAD = np.array([0.6, 6, 4, 0.4, 0.5]), np.array([0.4, 6, 6, 0.4, 1])
 UNFAMILIAR_SHARE = 0.02  # of texts that are like the examples
-CHUNK = 512
 
 
 @dataclass(frozen=True)
-class Texts:
-    """A task's examples and its options' names, which its heads share."""
+class Features:
+    """Of a task's examples and its options' names. All of its heads share them."""
 
     vectors: Array
-    spellings: Sequence[Spelling]
+    ngrams: Sequence[Ngrams]
 
 
 class Trained(NamedTuple):
     head: Head | TagHead
-    least_likeness: float  # under this, a text is unfamiliar
+    min_similarity: float  # under this, a text is unfamiliar
     # For each row, from a head that saw neither it nor a text equal to it:
     probabilities: Array
-    likeness: Array
+    similarity: Array
 
 
 # On matrices this small, BLAS's threads take several times as long as one.
 @threadpool_limits.wrap(limits=1, user_api="blas")  # type: ignore[untyped-decorator]
 def train(
-    texts: Texts, rows: Array, labels: Array, groups: Array, names: Array, ordered: bool
+    features: Features, rows: Array, labels: Array, groups: Array, names: Array, ordered: bool
 ) -> Trained:
-    """`rows` and `names` are places in `texts`. Equal texts have the same random `groups` value."""
+    """`rows` and `names` are indices into `features`. Equal texts have the same `groups` value."""
     options = len(names)
 
     def data(used: Array) -> tuple[Array, Array]:
@@ -55,42 +54,43 @@ def train(
 
     def out_of_fold(heads: Sequence[Head]) -> Array:
         parts = zip(heads, folds, strict=False)
-        return np.concatenate([scores_of(head, texts, rows[fold]) for head, fold in parts])
+        return np.concatenate([scores_of(head, features, rows[fold]) for head, fold in parts])
 
-    folds = deal_folds(labels, groups)
+    folds = stratified_folds(labels, groups)
     rest = [data(np.setdiff1d(np.arange(len(rows)), fold)) for fold in folds]
     order = np.concatenate(folds)
     # A row that is its option's only example says nothing of how to weigh the others.
-    telling = np.concatenate(
+    informative = np.concatenate(
         [np.bincount(seen)[labels[f]] > 1 for (_, seen), f in zip(rest, folds, strict=True)]
     )
 
     def mix_of(scores: Array) -> tuple[Array, float]:
-        used = telling[: len(scores)]
+        used = informative[: len(scores)]
         return _fit_mix(scores[used], labels[order][: len(scores)][used], ordered)
 
     def penalised(head: Head, fold: int, penalty: float) -> Head:
         places, seen = rest[fold]
         return replace(
-            head, meaning=linear.fit_meaning(texts.vectors[places], seen, options, penalty)
+            head,
+            vector_weights=linear.fit_vectors(features.vectors[places], seen, options, penalty),
         )
 
     count = min(len(folds), math.ceil(ROWS_TO_CHOOSE / len(folds[0])))
-    heads = [_fit(texts, *part, PENALTIES[0], ordered) for part in rest[:count]]
+    heads = [_fit(features, *part, PENALTIES[0], ordered) for part in rest[:count]]
     penalty, loss = PENALTIES[0], mix_of(out_of_fold(heads))[1]
     for stronger in PENALTIES[1:]:
         trial = [penalised(head, fold, stronger) for fold, head in enumerate(heads)]
         if (trial_loss := mix_of(out_of_fold(trial))[1]) > loss - 1:
             break
         heads, penalty, loss = trial, stronger, trial_loss
-    heads += (_fit(texts, *part, penalty, ordered) for part in rest[count:])
+    heads += (_fit(features, *part, penalty, ordered) for part in rest[count:])
 
     scores = out_of_fold(heads)
     mix = mix_of(scores)[0].astype(np.float32)
     scales = np.repeat([head.scale[0] for head in heads], list(map(len, folds)))
-    likeness = scores[..., NEAREST].max(axis=1) / scales
+    similarity = scores[..., NEAREST].max(axis=1) / scales
     to_name = scores[np.arange(len(rows)), labels[order], NAME] / scales
-    gap = max(0, float((likeness - to_name).mean()))
+    gap = max(0, float((similarity - to_name).mean()))
 
     def finished(head: Head) -> Head:
         return replace(head, mix=mix, name_bonus=head.scale * gap / 2)
@@ -99,53 +99,49 @@ def train(
     probabilities = np.concatenate(
         [finished(h).combine(s) for h, s in zip(heads, parts, strict=True)]
     )
-    head = finished(_fit(texts, *data(np.arange(len(rows))), penalty, ordered))
+    head = finished(_fit(features, *data(np.arange(len(rows))), penalty, ordered))
     back = np.argsort(order)
     return Trained(
-        head, least_likeness(likeness), probabilities[back].astype(float), likeness[back]
+        head, min_similarity(similarity), probabilities[back].astype(float), similarity[back]
     )
 
 
-def scores_of(head: Head | TagHead, texts: Texts, rows: Array) -> Array:
-    chunks = (rows[start : start + CHUNK] for start in range(0, len(rows), CHUNK))
+def scores_of(head: Head | TagHead, features: Features, rows: Array) -> Array:
+    vectors, ngrams = features.vectors, features.ngrams
     return np.concatenate(
         [
-            head.scores(
-                texts.vectors[c],
-                texts.vectors[c] @ texts.vectors.T,
-                [texts.spellings[i] for i in c],
-            )
-            for c in chunks
+            head.scores(vectors[c], vectors[c] @ vectors.T, [ngrams[i] for i in c])
+            for c in in_chunks(rows)
         ]
     )
 
 
-def least_likeness(likeness: Array) -> float:
+def min_similarity(similarity: Array) -> float:
     """Of a few rows, even the least familiar is more so than many texts to come, hence a margin."""
-    least = float(np.quantile(likeness, UNFAMILIAR_SHARE, method="lower"))
-    shortfall = max(0, 1 - len(likeness) * UNFAMILIAR_SHARE)
-    return least - shortfall * float(likeness.std()) - 1e-3
+    least = float(np.quantile(similarity, UNFAMILIAR_SHARE, method="lower"))
+    shortfall = max(0, 1 - len(similarity) * UNFAMILIAR_SHARE)
+    return least - shortfall * float(similarity.std()) - 1e-3
 
 
-def deal_folds(labels: Array, groups: Array) -> list[Array]:
+def stratified_folds(labels: Array, groups: Array) -> list[Array]:
     """Each option's rows are dealt out in turn, and equal texts stay together."""
     _, first, group = np.unique(groups, return_index=True, return_inverse=True)
     turn = np.argsort(np.argsort(labels[first], kind="stable"))
     return [np.flatnonzero(turn[group] % FOLDS == fold) for fold in range(min(FOLDS, len(first)))]
 
 
-def _fit(texts: Texts, places: Array, labels: Array, penalty: float, ordered: bool) -> Head:
-    vectors, options = texts.vectors[places], int(labels.max()) + 1
+def _fit(features: Features, places: Array, labels: Array, penalty: float, ordered: bool) -> Head:
+    vectors, options = features.vectors[places], int(labels.max()) + 1
     by_option = np.argsort(labels, kind="stable")
     return Head(
-        linear.fit_meaning(vectors, labels, options, penalty),
+        linear.fit_vectors(vectors, labels, options, penalty),
         places[by_option],
         np.searchsorted(labels[by_option], np.arange(options)),
-        *linear.fit_spelling([texts.spellings[place] for place in places], labels, options),
+        *linear.fit_ngrams([features.ngrams[place] for place in places], labels, options),
         level=linear.fit_level(vectors, labels)
         if ordered
         else np.zeros(vectors.shape[1] + 1, np.float32),
-        mix=USUAL_MIX,
+        mix=PRIOR_MIX,
         scale=np.array([1 / linear.spread(vectors)], np.float32),
         name_bonus=np.zeros(1, np.float32),
     )
@@ -155,7 +151,7 @@ def _fit_mix(scores: Array, labels: Array, ordered: bool) -> tuple[Array, float]
     """The likeliest weights for the scores, and their loss. Being likeliest, they calibrate too."""
     rows, usual = (
         np.arange(len(labels)),
-        np.where(np.equal(SCORES, LEVEL), USUAL_MIX * ordered, USUAL_MIX),
+        np.where(np.equal(SCORES, LEVEL), PRIOR_MIX * ordered, PRIOR_MIX),
     )
     scores = scores.astype(float)
     wanted = scores[rows, labels].sum(axis=0)

@@ -8,18 +8,9 @@ from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, Validatio
 from pydantic_core import PydanticKnownError
 
 from jev_runtime.core.errors import Location, clip, dotted
-from jev_runtime.core.query import Query
+from jev_runtime.core.query import Policy, Query
 from jev_runtime.core.questions import Content, Context, Layout, Links, Overflow, Question
-from jev_runtime.core.resampling import Policy
-from jev_runtime.core.validation import (
-    Nats,
-    ReadCount,
-    ReadMethod,
-    Samples,
-    Steps,
-    Think,
-    one_error,
-)
+from jev_runtime.core.validation import Nats, ReadCount, Samples, Steps, Think, one_error
 from jev_runtime.protocols.images import Attachments
 from jev_runtime.settings.sections import ReadSettings
 
@@ -91,7 +82,6 @@ class ReadFields(WireModel):
     degrade: bool | None = Field(None, description="If false, an error in place of shed re-reads.")
     escalate: bool | None = Field(None, description="If false, no stronger model is asked.")
     calibrated: bool | None = Field(None, description="If false, no profile is applied.")
-    read_method: ReadMethod | None = Field(None, description="1 and 2 are earlier ways of reading.")
     overflow: Overflow | None = Field(
         None, description='"select" reads passages of a state that is too long.'
     )
@@ -141,7 +131,6 @@ class ReadFields(WireModel):
             min_agreement=defaults.min_agreement,
             min_label_mass=defaults.min_label_mass,
             degrade=chosen("degrade"),
-            method=chosen("read_method"),
         )
         return Query(
             context,

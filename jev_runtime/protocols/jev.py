@@ -225,7 +225,7 @@ def response(request: Questions, decision: Decision, model: str) -> SystemOneRes
     return {
         "model": model,
         "answers": {
-            id_: _answer(request.questions[id_], answer, bool(request.explain))
+            id_: answer_of(request.questions[id_], answer, bool(request.explain))
             for id_, answer in decision.answers.items()
         },
         "usage": {
@@ -253,7 +253,7 @@ def error_response(error: RequestError) -> ErrorResponse:
     return {"detail": {"error_type": error.kind, "message": error.message, **numbers}}
 
 
-def _answer(asked: AnyQuestion, answer: Answer, explain: bool) -> AnyAnswer:
+def answer_of(asked: AnyQuestion, answer: Answer, explain: bool = False) -> AnyAnswer:
     probabilities, fields = answer.probabilities, answer_fields(answer)
     if explain and answer.reads:
         options = [option.name for option in asked.question().options]

@@ -7,8 +7,8 @@ from typing import Annotated
 from msgspec.structs import replace
 from pydantic import Field
 
-from jev_runtime.core.dependencies import stages
 from jev_runtime.core.errors import InvalidRequest, Location, clip
+from jev_runtime.core.query import stages
 from jev_runtime.core.questions import Links, Question
 from jev_runtime.core.validation import one_error
 from jev_runtime.protocols.fields import WireModel

@@ -5,13 +5,11 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from jev_runtime.core.questions import MAX_OPTIONS, MAX_SHORTLISTED, Layout, Overflow
-from jev_runtime.core.resampling import READ_METHOD
 from jev_runtime.core.validation import (
     Count,
     Delay,
     Nats,
     ReadCount,
-    ReadMethod,
     Samples,
     Seconds,
     Section,
@@ -39,7 +37,6 @@ class ReadSettings(Section):
     calibrated: bool = True
     overflow: Overflow = "refuse"
     record: bool = True
-    read_method: ReadMethod = READ_METHOD
 
     threshold_share: Share = 0.4  # of ln(options); the gate while auto_threshold is unset
     min_lead: Annotated[float, Field(gt=0, le=1)] = 0.3  # of the top option over the next

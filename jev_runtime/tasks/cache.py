@@ -2,57 +2,69 @@
 
 import asyncio
 import contextvars
-from collections import OrderedDict
 from contextlib import suppress
 from typing import NamedTuple
 
+from cachetools import Cache, LRUCache
+
 from jev_runtime.core.errors import RequestError, Unavailable
-from jev_runtime.store.queries import TaskName
-from jev_runtime.store.store import Store, StoredVersion
+from jev_runtime.learning.definition import Definition
+from jev_runtime.learning.model import Model
 from jev_runtime.tasks.drift import Alarms
-from jev_runtime.tasks.version import Version
+from jev_runtime.tasks.store.queries import TaskName
+from jev_runtime.tasks.store.store import Store
 
 POLL_S = 0.5
 
 Key = tuple[TaskName, int | None]  # a version's number, or None for whichever serves
 
 
-class Loaded(NamedTuple):
+class LoadedVersion(NamedTuple):
     task: str  # its id
     number: int
-    version: Version
+    model: Model
     size: int
     alarms: Alarms
 
-    def may_accept(self, id_: str) -> bool:
-        """Whether the question has a guarantee that audits have not refuted."""
-        plan = self.version.manifest.learned.get(id_)
+    @property
+    def definition(self) -> Definition:
+        return self.model.definition
+
+    def stands(self, id_: str) -> bool:
+        """Whether the question has a certificate that audits have not refuted."""
+        learned = self.model.manifest.learned.get(id_)
         return bool(
-            plan and plan.threshold is not None and not self.alarms.stops(id_, plan.certified_from)
+            learned
+            and learned.threshold is not None
+            and not self.alarms.stops(id_, learned.certified_from)
         )
 
     def answers_alone(self, id_: str) -> bool:
         """Whether its head ever answers in a teacher's place."""
-        if self.version.definition.max_error is None:
-            return id_ in self.version.heads and self.version.manifest.learned[id_].pool_below <= 1
-        return self.may_accept(id_)
+        if self.definition.max_error is None:
+            return id_ in self.model.heads and self.model.manifest.learned[id_].pool_below <= 1
+        return self.stands(id_)
+
+
+async def load_version(store: Store, name: TaskName, number: int | None = None) -> LoadedVersion:
+    row = await store.version(name, number)
+    model = await asyncio.to_thread(Model.from_stored, row)
+    return LoadedVersion(row.task, row.number, model, model.size, Alarms.parse(row.alarms))
 
 
 class VersionCache:
     def __init__(self, store: Store, max_bytes: int) -> None:
-        self._store, self._max_bytes = store, max_bytes
-        self._held: OrderedDict[Key, Loaded] = OrderedDict()  # least recently used first
-        self._loading: dict[Key, asyncio.Task[Loaded]] = {}
+        self._store = store
+        # A version that is larger than the whole cache is held alone.
+        self._held = LRUCache[Key, LoadedVersion](max_bytes, lambda held: min(held.size, max_bytes))
+        self._loading: dict[Key, asyncio.Task[LoadedVersion]] = {}
         self._polling: asyncio.Task[None] | None = None
 
     def __len__(self) -> int:
         return len(self._held)
 
-    async def get(self, key: Key) -> Loaded:
-        if loaded := self._held.get(key):
-            self._held.move_to_end(key)
-        else:
-            loaded = await self._load(key)
+    async def get(self, key: Key) -> LoadedVersion:
+        loaded = self._held.get(key) or await self._load(key)
         if self._polling is None or self._polling.done():
             # In a context of its own, since it outlives this request.
             self._polling = asyncio.create_task(self._poll(), context=contextvars.Context())
@@ -60,7 +72,7 @@ class VersionCache:
 
     async def refresh(self, only: TaskName | None = None) -> None:
         """Follows changes in the store. While that is down, what is held goes on serving."""
-        held = {key: loaded for key, loaded in self._held.items() if only in (None, key[0])}
+        held = {key: self._peek(key) for key in self._held if only in (None, key[0])}
         with suppress(Unavailable):
             serving = await self._store.serving({loaded.task for loaded in held.values()})
             for key, loaded in held.items():
@@ -69,39 +81,32 @@ class VersionCache:
                 elif key[1] is None and serving[loaded.task].version != loaded.number:
                     with suppress(RequestError):  # deleted since, as the next refresh will see
                         await self._load(key)
-                elif self._held.get(key) is loaded:
-                    self._held[key] = loaded._replace(
-                        alarms=Alarms.parse(serving[loaded.task].alarms)
-                    )
+                elif key in self._held and self._peek(key) is loaded:
+                    alarms = Alarms.parse(serving[loaded.task].alarms)
+                    if alarms != loaded.alarms:
+                        self._held[key] = loaded._replace(alarms=alarms)
 
     def close(self) -> None:
         self._held.clear()
+
+    def _peek(self, key: Key) -> LoadedVersion:
+        """Without counting as a use."""
+        return Cache.__getitem__(self._held, key)
 
     async def _poll(self) -> None:
         while self._held:
             await self.refresh()
             await asyncio.sleep(POLL_S)
 
-    async def _load(self, key: Key) -> Loaded:
+    async def _load(self, key: Key) -> LoadedVersion:
         """Once, however many ask at the same time."""
         if key not in self._loading:
             self._loading[key] = asyncio.create_task(self._fetch(key))
         return await asyncio.shield(self._loading[key])
 
-    async def _fetch(self, key: Key) -> Loaded:
+    async def _fetch(self, key: Key) -> LoadedVersion:
         try:
-            row = await self._store.version(*key)
-            version = await asyncio.to_thread(
-                Version.load, StoredVersion(row.manifest, row.tensors)
-            )
+            self._held[key] = loaded = await load_version(self._store, *key)
         finally:
             del self._loading[key]
-        self._held[key] = loaded = Loaded(
-            row.task, row.number, version, version.size, Alarms.parse(row.alarms)
-        )
-        self._held.move_to_end(key)
-        while (
-            len(self._held) > 1 and sum(held.size for held in self._held.values()) > self._max_bytes
-        ):
-            self._held.popitem(last=False)
         return loaded

@@ -8,10 +8,10 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from msgspec import Struct, field
 
-from jev_runtime.core.profiles import question_digest
+from jev_runtime.core.digests import question_digest
 from jev_runtime.core.questions import Question, option_names
+from jev_runtime.learning.definition import Definition
 from jev_runtime.learning.drift import Rate, Shift
-from jev_runtime.tasks.definition import Definition
 
 Kind = Literal["answers", "accepted", "unfamiliar", "error"]
 

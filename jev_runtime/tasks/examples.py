@@ -2,43 +2,29 @@
 
 import asyncio
 import json
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from jev_runtime.core.profiles import digest_of
 from jev_runtime.core.questions import Content
 from jev_runtime.core.validation import Section
-from jev_runtime.core.vectors import Array, Vectors
+from jev_runtime.core.vectors import Vectors
+from jev_runtime.learning.definition import Label, labels_of
+from jev_runtime.learning.examples import Example, Feedback, by_precedence
+from jev_runtime.learning.manifest import Manifest
 from jev_runtime.protocols.fields import Text
 from jev_runtime.settings.sections import LimitSettings
-from jev_runtime.store.decisions import Decisions
-from jev_runtime.store.examples import ExampleChanges
-from jev_runtime.store.feedback import Draw, Feedback
-from jev_runtime.store.queries import TaskName
-from jev_runtime.store.store import Example, Store
-from jev_runtime.tasks.definition import Label, computed_keys, labels_of, stored_keys
-from jev_runtime.tasks.manifest import Manifest
-from jev_runtime.tasks.outcomes import time_of
+from jev_runtime.tasks.store.computed import computed_keys, stored_keys, vector_method
+from jev_runtime.tasks.store.decisions import Decisions
+from jev_runtime.tasks.store.examples import ExampleChanges
+from jev_runtime.tasks.store.queries import TaskName
+from jev_runtime.tasks.store.store import Store
 
 NEAREST = 5
 
 Shown = dict[str, Any]
-
-
-class Given(NamedTuple):
-    """One label, as somebody gave it."""
-
-    key: str
-    state: str  # JSON
-    question: str
-    label: str | list[str]
-    source: str
-    trains: bool
-    draw: Draw
-    drawn: float  # when
 
 
 class Search(BaseModel):
@@ -64,23 +50,7 @@ class OneState(Section):
     state: Text
 
 
-def by_rank(uploads: Sequence[Example], feedback: Sequence[Feedback]) -> Iterator[Given]:
-    """A teacher's, then uploads, then corrections. So a text's last label counts."""
-    for source in ("model", "upload", "person"):
-        for key, state, labels, created in uploads if source == "upload" else ():
-            for id_, label in labels.items():
-                yield Given(key, state, id_, label, source, True, Draw.RANDOM, created)
-        for r in (row for row in feedback if row.source == source):
-            drawn = r.draw, time_of(r.decision)
-            yield Given(r.key, r.state, r.question, r.label, source, r.trusted, *drawn)
-
-
-def vector_method(encoder: str | None, probe: Array) -> str:
-    """Under which vectors are kept. Another runtime's are not used again."""
-    return digest_of([encoder, probe.round(3).tolist()])
-
-
-class ExampleBook:
+class ExampleService:
     def __init__(self, store: Store, limits: LimitSettings) -> None:
         self._store, self._decisions = store, Decisions(store.database, limits)
         self._changes = ExampleChanges(store.database, limits)
@@ -99,9 +69,9 @@ class ExampleBook:
             keyed = {computed_keys(Content.of(one["state"]))[0]: one for one in every}
             keys = [key for key in keyed if key in kept]
             rows = np.frombuffer(b"".join(map(kept.__getitem__, keys)), np.float16)
-            likeness = rows.reshape(-1, len(vectors.probe)).astype(np.float32) @ vectors.rows[0]
-            best = np.argsort(-likeness)[:NEAREST]
-            return [keyed[keys[i]] | {"likeness": round(float(likeness[i]), 3)} for i in best]
+            cosines = rows.reshape(-1, len(vectors.probe)).astype(np.float32) @ vectors.rows[0]
+            best = np.argsort(-cosines)[:NEAREST]
+            return [keyed[keys[i]] | {"likeness": round(float(cosines[i]), 3)} for i in best]
 
         return await asyncio.to_thread(search, await self._all(task))
 
@@ -121,7 +91,7 @@ class ExampleBook:
 
 def _merged(uploads: Sequence[Example], feedback: Sequence[Feedback]) -> list[Shown]:
     found: dict[str, Shown] = {}
-    for given in (given for given in by_rank(uploads, feedback) if given.trains):
+    for given in (given for given in by_precedence(uploads, feedback) if given.trains):
         if given.key not in found:
             found[given.key] = {"id": given.key, "state": json.loads(given.state), "labels": {}}
         found[given.key]["labels"][given.question] = given.label

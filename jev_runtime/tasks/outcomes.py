@@ -3,7 +3,7 @@
 import heapq
 import secrets
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from jev_runtime.core.answers import Answer
@@ -23,10 +23,6 @@ def new_id(now: float) -> str:
     return f"{int(now * 1000):012x}{secrets.token_hex(10)}"
 
 
-def time_of(id_: str) -> float:
-    return int(id_[:12], 16) / 1000
-
-
 def label_of(question: Question, answer: Answer) -> str | list[str]:
     """As the store has labels."""
     names = option_names(question)
@@ -38,7 +34,7 @@ def summary_of(question: Question, answer: Answer) -> dict[str, Any]:
     certainty = answer.certainty
     return {
         "answer": label_of(question, answer),
-        "probability": round(answer.sureness, 4),
+        "probability": round(answer.probability, 4),
         "verdict": certainty.verdict,
         "reason": certainty.reason,
         "source": certainty.source or "pool",
@@ -46,14 +42,15 @@ def summary_of(question: Question, answer: Answer) -> dict[str, Any]:
     }
 
 
-def doubt_of(answers: Iterable[tuple[Sequence[float], bool]]) -> tuple[float, str]:
-    """The narrowest margin, and a name for what it lies between. Each flag marks a set."""
+def doubt_of(answers: Iterable[Answer]) -> tuple[float, str]:
+    """The narrowest margin, and a hash of the options that it lies between."""
 
-    def doubt(probabilities: Sequence[float], is_set: bool) -> tuple[float, list[int]]:
-        if is_set:
+    def doubt(answer: Answer) -> tuple[float, list[int]]:
+        probabilities = answer.probabilities
+        if answer.selected is not None:
             return min((abs(2 * p - 1), [tag]) for tag, p in enumerate(probabilities))
         first, second = heapq.nlargest(2, range(len(probabilities)), probabilities.__getitem__)
         return probabilities[first] - probabilities[second], sorted((first, second))
 
-    margin, *rivals = min((*doubt(*answer), place) for place, answer in enumerate(answers))
+    margin, *rivals = min((*doubt(answer), place) for place, answer in enumerate(answers))
     return margin, f"{zlib.crc32(repr(rivals).encode()):08x}"

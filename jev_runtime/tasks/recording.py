@@ -13,12 +13,12 @@ from typing import Any
 from jev_runtime.core.answers import is_trusted, likeliest
 from jev_runtime.core.errors import Unavailable
 from jev_runtime.core.questions import Content
-from jev_runtime.store.decisions import Decisions, Recorded
-from jev_runtime.store.feedback import Draw, Feedback
-from jev_runtime.tasks.cache import Loaded
-from jev_runtime.tasks.definition import Definition, example_of
+from jev_runtime.learning.definition import Definition
+from jev_runtime.learning.examples import Draw, Feedback, example_of
+from jev_runtime.tasks.cache import LoadedVersion
 from jev_runtime.tasks.drift import Audited, Observation, watched
 from jev_runtime.tasks.outcomes import Outcome, doubt_of, label_of, new_id, summary_of
+from jev_runtime.tasks.store.decisions import Decisions, Recorded
 
 WRITE_EVERY_S = 0.5
 # Tasks that have only their evidence of drift to write do so less often, the more there are.
@@ -52,10 +52,10 @@ class Recorder:
         self._writing = asyncio.Lock()
 
     def note(
-        self, task: Loaded, state: Content, outcomes: Mapping[str, Outcome], audit: bool
+        self, task: LoadedVersion, state: Content, outcomes: Mapping[str, Outcome], audit: bool
     ) -> str | None:
         """Returns the decision's id, if it will be recorded."""
-        definition = task.version.definition
+        definition = task.definition
         size = ENTRY_BYTES * len(outcomes) + len(state.text) * definition.follows
         if size > self._room:
             self.report("dropped", 1)
@@ -118,7 +118,7 @@ class Recorder:
 
 def _keep(
     batch: _Batch,
-    task: Loaded,
+    task: LoadedVersion,
     state: Content,
     outcomes: Mapping[str, Outcome],
     audit: bool,
@@ -129,8 +129,7 @@ def _keep(
     key, text, *_ = example_of(json.loads(state.text) if state.is_json else state.text, {})
     if definition.record:
         answers = {id_: summary_of(asked[id_], found.served) for id_, found in outcomes.items()}
-        judged = (found.head or found.served for found in outcomes.values())
-        doubt = doubt_of((answer.probabilities, answer.selected is not None) for answer in judged)
+        doubt = doubt_of(found.head or found.served for found in outcomes.values())
         drawn = "due" if audit else None
         batch.made.append(
             Recorded(decision, now, task.number, key, text, json.dumps(answers), drawn, *doubt)

@@ -14,24 +14,18 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from jev_runtime.core.errors import InvalidRequest, RequestError
 from jev_runtime.core.validation import Section
+from jev_runtime.learning.definition import MAX_EXAMPLES, Definition, Label, labels_of, state_errors
+from jev_runtime.learning.examples import Labels, example_of, time_of
+from jev_runtime.learning.manifest import Manifest
 from jev_runtime.protocols.fields import Text
 from jev_runtime.settings.sections import LimitSettings
-from jev_runtime.store.decisions import Decisions, Recorded, no_such_decision
-from jev_runtime.store.queries import TaskName, TaskRow
-from jev_runtime.store.store import Labels, Store
-from jev_runtime.tasks.definition import (
-    MAX_EXAMPLES,
-    Definition,
-    Label,
-    example_of,
-    labels_of,
-    state_errors,
-    stored_keys,
-)
 from jev_runtime.tasks.drift import Audited, watched
-from jev_runtime.tasks.manifest import Manifest
-from jev_runtime.tasks.outcomes import ID_PATTERN, new_id, time_of
+from jev_runtime.tasks.outcomes import ID_PATTERN, new_id
 from jev_runtime.tasks.recording import Recorder
+from jev_runtime.tasks.store.computed import stored_keys
+from jev_runtime.tasks.store.decisions import Decisions, Recorded, no_such_decision
+from jev_runtime.tasks.store.queries import TaskName, TaskRow
+from jev_runtime.tasks.store.store import Store
 
 T = TypeVar("T")
 Kind = Literal["doubtful", "audit"]
@@ -41,7 +35,7 @@ ON_ITS_WAY_S = 5.0  # how long another ingress may take to write a decision
 AUDIT_SHARE, AUDIT_SHARE_TO_CERTIFY = 0.1, 0.25  # of the items that are handed out
 MOST_SCANS = 20  # for one page, each of as many decisions as the page may hold
 
-_lots = random.Random()
+_rng = random.Random()
 
 
 class Correction(Section):
@@ -118,9 +112,9 @@ class Review:
                 raise InvalidRequest(errors)
             return [
                 # Until there is a head, any text teaches as much as another.
-                Recorded(new_id(now), now, None, key, text, "{}", audit, _lots.random(), key[:16])
+                Recorded(new_id(now), now, None, key, text, "{}", audit, _rng.random(), key[:16])
                 for key, text, *_ in (example_of(state, {}) for state in states)
-                for audit in ["due" if _lots.random() < definition.audit else None]
+                for audit in ["due" if _rng.random() < definition.audit else None]
             ]
 
         return await self._decisions.upload(name, await asyncio.to_thread(texts))
@@ -129,12 +123,12 @@ class Review:
         definition = await self._recording(name)
         await self._recorder.flush()
         share = AUDIT_SHARE if definition.max_error is None else AUDIT_SHARE_TO_CERTIFY
-        audits = {None: int(count * share + _lots.random()), "audit": count, "doubtful": 0}[kind]
+        audits = {None: int(count * share + _rng.random()), "audit": count, "doubtful": 0}[kind]
         take = partial(self._decisions.hand_out, name, audit=partial(_audited, definition))
         rows = await take(audits, 0 if kind == "audit" else count)
         if kind is None and (left := count - len(rows)):  # only audits remain
             rows += await take(left, 0)
-        _lots.shuffle(rows)
+        _rng.shuffle(rows)
         return [
             # Seeing the model's answer would sway an audit.
             _item(row)

@@ -11,20 +11,21 @@ from typing import Any
 from msgspec.structs import asdict
 
 from jev_runtime.core.errors import InvalidRequest, RequestError, clip
+from jev_runtime.learning.definition import Definition, Upload, examples_of
+from jev_runtime.learning.manifest import Manifest, Quality
+from jev_runtime.learning.model import Model
+from jev_runtime.learning.task_file import StoredModel, TaskFile
 from jev_runtime.protocols.fields import TASK_PREFIX
 from jev_runtime.protocols.tasks import TaskFields
 from jev_runtime.settings.application import Settings
-from jev_runtime.store.decisions import Decisions
-from jev_runtime.store.queries import TaskName, TaskRow
-from jev_runtime.store.store import Added, Store, StoredVersion, is_learning
-from jev_runtime.tasks.cache import Loaded, VersionCache
-from jev_runtime.tasks.definition import Definition, Upload, examples_of
+from jev_runtime.tasks.cache import LoadedVersion, VersionCache, load_version
 from jev_runtime.tasks.drift import Alarms, figures, hours_of
-from jev_runtime.tasks.examples import ExampleBook
-from jev_runtime.tasks.manifest import Manifest, Quality
+from jev_runtime.tasks.examples import ExampleService
 from jev_runtime.tasks.recording import Recorder
 from jev_runtime.tasks.review import Review
-from jev_runtime.tasks.version import Version, from_file, to_file
+from jev_runtime.tasks.store.decisions import Decisions
+from jev_runtime.tasks.store.queries import TaskName, TaskRow
+from jev_runtime.tasks.store.store import Added, Store, is_learning
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _MODEL = re.compile(rf"{TASK_PREFIX}({_NAME.pattern})(?:@([0-9]{{1,9}}))?")
@@ -42,9 +43,9 @@ class Tasks:
         self.cache = VersionCache(self.store, limits.task_memory_bytes)
         self.recorder = Recorder(self.decisions, limits.record_queue_bytes)
         self.review = Review(self.store, self.decisions, self.recorder, limits)
-        self.examples = ExampleBook(self.store, limits)
+        self.examples = ExampleService(self.store, limits)
 
-    async def resolve(self, model: str, tenant: bytes) -> tuple[str, Loaded]:
+    async def resolve(self, model: str, tenant: bytes) -> tuple[str, LoadedVersion]:
         """The version that a request's `model` names, and the name that pins it."""
         if not (found := _MODEL.fullmatch(model)):
             message = f"there is no model {clip(model)!r}; write task:NAME or task:NAME@VERSION"
@@ -65,12 +66,9 @@ class Tasks:
     async def define(self, name: TaskName, definition: Definition, reads: str) -> TaskReply:
         """`reads` are the read settings that it will learn by itself with."""
         self._check(definition)
-        version = Version(Manifest(definition=definition))
+        version = Model(Manifest(definition=definition))
         with suppress(RequestError):  # there is no such task yet
-            row = await self.store.version(name)
-            version = await asyncio.to_thread(
-                Version.load, StoredVersion(row.manifest, row.tensors)
-            )
+            version = (await load_version(self.store, name)).model
             if version.definition.model_dump_json() == definition.model_dump_json():
                 return await self.get(name)
         stored = await asyncio.to_thread(version.redefined(definition).stored)
@@ -111,18 +109,23 @@ class Tasks:
     async def export(self, name: TaskName, number: int | None) -> bytes:
         row = await self.store.version(name, number)
         examples = await self.store.examples_of(row.task)
-        stored, labels = (
-            StoredVersion(row.manifest, row.tensors),
-            await self.decisions.feedback_of(row.task),
+        feedback = await self.decisions.feedback_of(row.task)
+        return await asyncio.to_thread(
+            TaskFile(StoredModel(row.manifest, row.tensors), examples, feedback).to_bytes
         )
-        return await asyncio.to_thread(to_file, stored, examples, labels)
 
     async def import_(self, name: TaskName, data: bytes, reads: str) -> TaskReply:
-        version, examples, labels = await asyncio.to_thread(from_file, data, self._limits)
+        version = await asyncio.to_thread(Model.from_bytes, data, self._limits.nesting + 2)
         self._check(version.definition)
         stored, follows = await asyncio.to_thread(version.stored), version.definition.follows
         await self.store.add_version(
-            name, stored, "imported", examples, labels, follows=follows, reads=reads
+            name,
+            stored,
+            "imported",
+            version.examples,
+            version.feedback,
+            follows=follows,
+            reads=reads,
         )
         return await self.get(name)
 

@@ -200,7 +200,7 @@ def test_an_input_that_changes_during_the_run_stops_it_and_spoils_no_reply(desk,
 
 
 @pytest.mark.parametrize("error", [Unavailable("gone"), TimeoutError()])
-def test_a_rerun_redoes_only_the_rows_that_failed_for_a_passing_reason(desk, error):
+def test_a_rerun_redoes_only_the_rows_that_are_worth_retrying(desk, error):
     asked, failing = [], {"hard dog"}
 
     async def note(state):
@@ -235,7 +235,7 @@ def test_a_coordinator_that_is_down_is_waited_for(desk):
     assert output()[0]["q_verdict"] == "confirmed"
 
 
-def test_a_first_release_run_goes_on_by_its_own_method_and_its_errors_are_tried_again(desk):
+def test_a_first_release_run_keeps_its_rows_and_its_errors_are_tried_again(desk):
     async def stop_at_the_last(state):
         if state.startswith("last"):
             raise Unavailable("gone")
@@ -254,11 +254,12 @@ def test_a_first_release_run_goes_on_by_its_own_method_and_its_errors_are_tried_
     assert json.loads(progress.read_text().splitlines()[0]) == header | {"version": 3}
     desk.backend.before_read = None
     desk.backend.states.clear()
-    desk.run("classify", "in.csv", *OPTIONS)
-    assert (output()[1]["q_verdict"], desk.backend.states.count("last dog @0.85")) == (
-        "confirmed",
-        2,
-    )
+    assert "an earlier `method`" in desk.run("classify", "in.csv", *OPTIONS).stderr
+    assert [(row["q"], row["q_verdict"]) for row in output()] == [
+        ("cat", "confident"),
+        ("big_dog", "confirmed"),
+    ]
+    assert set(desk.backend.states) == {"", "last dog @0.85"}
 
 
 def test_the_progress_file_keeps_what_the_output_needs_and_little_else(desk):

@@ -22,14 +22,14 @@ ANSWERS = {case.state: case.answer for case in easy_cases()}
 
 
 class Oracle(ScriptedBackend):
-    def __init__(self, answers=ANSWERS, label_mass=0.9, sureness=(0.9,), cached=90):
+    def __init__(self, answers=ANSWERS, label_mass=0.9, answer_probability=(0.9,), cached=90):
         super().__init__()
         self.answers, self.label_mass, self.cached = answers, label_mass, cached
-        self.sureness = itertools.cycle(sureness)
+        self.answer_probability = itertools.cycle(answer_probability)
 
     async def read(self, context, asks):
         names = [option.name for option in asks[0].question.options]
-        right, sure = self.answers.get(context.state.text, names[0]), next(self.sureness)
+        right, sure = self.answers.get(context.state.text, names[0]), next(self.answer_probability)
         shares = tuple(sure if n == right else (1 - sure) / (len(names) - 1) for n in names)
         return Round((ReadSet((Read(shares, self.label_mass),)),), Usage(100, self.cached, 1))
 
@@ -49,7 +49,7 @@ def failures(desk, backend, **settings):
         ({}, []),
         ({"answers": {}}, ["accuracy"]),
         ({"label_mass": 0.2}, ["label mass"]),
-        ({"sureness": (0.9, 0.7, 0.9)}, ["repeatable"]),
+        ({"answer_probability": (0.9, 0.7, 0.9)}, ["repeatable"]),
         ({"cached": 0}, ["prefix cache"]),
     ],
 )

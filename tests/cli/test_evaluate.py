@@ -2,14 +2,15 @@ import json
 import random
 from pathlib import Path
 
-import numpy as np
 import pytest
 import yaml
 from msgspec.structs import replace
 
+from jev_runtime.cli.evaluate.calibration import TEST_SHARE
 from jev_runtime.core.errors import Unavailable
 from jev_runtime.core.questions import Content, Question
-from jev_runtime.data.labels import match_labels
+from jev_runtime.files.labels import match_labels
+from jev_runtime.learning.dataset import text_hash
 from jev_runtime.settings import watched
 
 LABELLED = ("in.csv", "--label", "q=Label")
@@ -158,9 +159,11 @@ def decide(desk, state, **fields):
 
 def test_a_temperature_that_makes_held_out_rows_worse_is_not_applied(desk):
     # The rows that fit the temperature are all right by luck. The rest are as the model says.
-    fitting, held_out = np.split(np.random.default_rng(0).permutation(100), [30])
-    wrong = set(held_out[:7]) - set(fitting)
-    write((f"{n} @0.9", "big dog" if n in wrong else "cat") for n in range(100))
+    texts = [f"{n} @0.9" for n in range(200)]
+    fitting, held_out = (
+        [t for t in texts if (text_hash(t) < TEST_SHARE) == side][:70] for side in (False, True)
+    )
+    write((text, "big dog" if text in held_out[:7] else "cat") for text in fitting + held_out)
     said = desk.run("calibrate", *LABELLED, "--output", "p.json", "--max-error", "0.3").stdout
     assert "0.000, which a temperature did not improve" in said
     desk.configure(profiles=["p.json"])

@@ -9,12 +9,12 @@ import pytest
 from deployments import remote
 from deployments.backend import ServeBackend
 from deployments.remote import ReplicaFailed
-from jev_runtime.api.metrics import Metrics
 from jev_runtime.core.answers import Usage
-from jev_runtime.core.coordination import FirstReads
 from jev_runtime.core.errors import CannotRead, Overloaded, Unavailable
 from jev_runtime.core.questions import Content, Context, Question
 from jev_runtime.core.reads import Ask, Round
+from jev_runtime.reading.coordination import FirstReads
+from jev_runtime.server.metrics import Metrics
 from jev_runtime.settings.application import Settings
 
 CONTEXT = Context(Content("state"), Content(), pool="p")
@@ -137,7 +137,7 @@ def test_a_pool_is_ready_with_a_replica_or_if_it_starts_on_demand_and_the_rest_i
     ],
 )
 def test_a_read_that_is_far_overdue_goes_to_other_replicas_too(monkeypatch, outcomes, ranks):
-    monkeypatch.setattr("deployments.hedging.FIRST_WAIT_S", 0.05)
+    monkeypatch.setattr("jev_runtime.scheduling.hedging.FIRST_WAIT_S", 0.05)
     engine = Handle(*outcomes, replicas=2)
     assert asyncio.run(backend(engine).read(CONTEXT, ASKS)) == ROUND
     assert [route.rank for _, route in engine.calls] == ranks

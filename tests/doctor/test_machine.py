@@ -13,6 +13,7 @@ import pytest
 from jev_runtime.doctor import machine
 from jev_runtime.doctor.machine import check_machine
 from jev_runtime.engines import download
+from jev_runtime.engines.cores import usable_cores
 from jev_runtime.engines.vllm import requirements
 from jev_runtime.engines.vllm import settings as vllm_settings
 from jev_runtime.settings.application import Settings
@@ -217,3 +218,20 @@ def test_the_store_is_tried_but_not_made(here):
 def test_files_that_the_config_names(here):
     assert here.trouble(api_keys_file=str(here.folder / "none")).startswith("fail keys")
     assert here.trouble(profiles=[str(here.model / "config.json")]).startswith("fail profiles")
+
+
+@pytest.mark.parametrize(
+    ("files", "capped"),
+    [
+        ({"cpu.max": "50000 100000"}, True),
+        ({"cpu.max": "max 100000"}, False),
+        ({"cpu/cpu.cfs_quota_us": "100000", "cpu/cpu.cfs_period_us": "100000"}, True),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, False),
+    ],
+)
+def test_a_containers_quota_limits_the_cores(tmp_path, files, capped):
+    (tmp_path / "cpu").mkdir()
+    every = usable_cores(tmp_path)
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert usable_cores(tmp_path) == (1 if capped else every)

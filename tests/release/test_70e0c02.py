@@ -115,5 +115,6 @@ def test_a_command_keeps_its_flags_and_their_defaults(name, then):
     for word in name.split():
         command = command.commands[word]
     now = {option.opts[0]: option.to_info_dict() for option in command.params}
+    then.get("--confidence", {}).get("kept", {}).pop("default", None)  # raised; see CHANGELOG.md
     assert_holds(now, {flag: fields["kept"] for flag, fields in then.items()}, tolerance=0)
     assert {f for f in now if now[f]["required"]} <= {f for f in then if then[f]["required"]}

@@ -85,15 +85,6 @@ def test_255_options_give_one_distribution(service):
     assert answer["choice"] == "dog"
 
 
-@pytest.mark.parametrize("count", [1, 27, 41, 61, 101])
-def test_any_number_of_options_sums_to_one(keyed_service, count):
-    answer = keyed_service.ask("", {"q": many_options(count)}, samples=2, read_method=2)["answers"][
-        "q"
-    ]
-    assert len(answer["probabilities"]) == count
-    assert math.fsum(distribution(answer)) == pytest.approx(1, abs=1e-9)
-
-
 def test_options_that_differ_only_in_case_or_spacing_stay_apart(service):
     names = ["billing", "Billing", "billing ", "sales"]
     reply = service.ask(TICKET, {"q": TEAM | {"criteria": dict.fromkeys(names)}})
@@ -121,15 +112,6 @@ def test_a_json_state_is_read(service):
     for plan in ("pro", "enterprise"):
         reply = service.ask({"customer": {"name": "Ann", "plan": plan}}, {"q": question})
         assert (reply["answers"]["q"]["choice"], reply["x_warnings"]) == (plan, [])
-
-
-@pytest.mark.parametrize("state", ["Это не так.", {"text": "请给我退款。"}])
-def test_unreadable_text_is_answered_with_a_warning(service, state):
-    reply = service.ask(state, QUESTIONS, read_method=2)  # without the encoder's help
-    assert "cannot read" in reply["x_warnings"][0]
-    for answer in reply["answers"].values():
-        certainty = answer["x_certainty"]
-        assert (certainty["verdict"], certainty["reason"]) == ("unconfirmed", "unreadable")
 
 
 def test_one_emoji_is_no_cause_for_a_warning(service):

@@ -1,5 +1,6 @@
-"""One service, from a config without a `deployments` block, that is changed and then stopped."""
+"""One service, without an encoder or a `deployments` block, that is changed and then stopped."""
 
+import math
 import os
 import re
 import subprocess
@@ -12,7 +13,7 @@ import pytest
 import yaml
 
 from tests.support.serving import NO_TASKS, SMALL_MODEL, serving, shipped_config, wait_until
-from tests.support.ticket import REFUND, TEAM, TICKET
+from tests.support.ticket import QUESTIONS, REFUND, TEAM, TICKET, distribution, many_options
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +62,22 @@ def test_the_start_said_little(launch):
     said = [line for line in launch.output.splitlines() if line and '"route"' not in line]
     said = [line for line in said if not line.startswith("Fetching")]  # a first start's download
     assert [line.split()[0] for line in said] == ["Starting", "jev-serve", "curl"], said
+
+
+@pytest.mark.parametrize("count", [1, 27, 41, 61, 101])
+def test_any_number_of_options_sums_to_one(launch, count):
+    answer = launch.ask("", {"q": many_options(count)}, samples=2)["answers"]["q"]
+    assert len(answer["probabilities"]) == count
+    assert math.fsum(distribution(answer)) == pytest.approx(1, abs=1e-9)
+
+
+@pytest.mark.parametrize("state", ["Это не так.", {"text": "请给我退款。"}])
+def test_unreadable_text_is_answered_with_a_warning(launch, state):
+    reply = launch.ask(state, QUESTIONS)
+    assert "cannot read" in reply["x_warnings"][0]
+    for answer in reply["answers"].values():
+        certainty = answer["x_certainty"]
+        assert (certainty["verdict"], certainty["reason"]) == ("unconfirmed", "unreadable")
 
 
 def test_the_first_user_config_restarts_nothing(launch):

@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from jev_runtime.api.body import zstd
+from jev_runtime.server.body import zstd
 from tests.support.serving import KEY, wait_until
 from tests.support.ticket import REFUND
 

@@ -56,6 +56,7 @@ def test_a_missing_gpu_stops_the_start(tmp_path):
     assert "they need 99 GPU" in lines[-1]
 
 
+@pytest.mark.system
 def test_a_model_that_cannot_load_stops_the_start_with_the_cause(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "t5"}')
     lines = failure(shipped_config(model=str(tmp_path), **NO_TASKS), tmp_path)

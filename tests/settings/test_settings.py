@@ -78,7 +78,7 @@ def test_a_slip_in_the_config_file_is_named(tmp_path, old, new, message):
 @pytest.mark.parametrize(
     ("module", "heavy"),
     [
-        ("jev_runtime.api.app, jev_runtime.engines.t5.engine", {"ray"}),
+        ("jev_runtime.server.app, jev_runtime.engines.t5.engine", {"ray"}),
         ("jev_runtime; jev_runtime.Decider, jev_runtime.Client", {"ray", "torch"}),
         ("deployments.app", {"torch", "transformers", "tokenizers", "vllm"}),
     ],

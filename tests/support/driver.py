@@ -24,9 +24,9 @@ def start(scratch, environment, gpu_nodes):
 
 
 def deploy(path):
-    from ray.serve.scripts import cli
+    from deployments import ray_internals
 
-    cli(["run", "--non-blocking", str(path)], standalone_mode=False)
+    ray_internals.deploy(path)
 
 
 def replicas(name="jev"):
@@ -49,7 +49,7 @@ def is_running():
 def open_store(url):
     from deployments import storage
     from jev_runtime.settings.sections import LimitSettings
-    from jev_runtime.store.store import Store
+    from jev_runtime.tasks.store.store import Store
 
     storage.open_store(Store(url, LimitSettings()))
 

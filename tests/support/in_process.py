@@ -3,7 +3,8 @@
 import os
 import pickle
 import socket
-from contextlib import contextmanager
+import sqlite3
+from contextlib import closing, contextmanager
 from unittest.mock import Mock
 
 import httpx
@@ -11,17 +12,17 @@ import uvicorn
 
 from deployments import backfill
 from jev_runtime import background
-from jev_runtime.api.app import build_api
-from jev_runtime.api.metrics import Metrics
+from jev_runtime.cli.classify.backfill_parts import read_parts, write_part
+from jev_runtime.cli.classify.runs import Summary
 from jev_runtime.core.questions import option_names
-from jev_runtime.core.vectors import Vectors
-from jev_runtime.decider.decider import Decider
 from jev_runtime.engines.encoder.matching import Matcher
-from jev_runtime.jobs.backfill_parts import Report, read_parts, write_part
-from jev_runtime.learner import worker
+from jev_runtime.server.app import build_api
+from jev_runtime.server.decider.decider import Decider
+from jev_runtime.server.metrics import Metrics
 from jev_runtime.settings.application import Settings
-from jev_runtime.store.store import Store
 from jev_runtime.tasks import cache
+from jev_runtime.tasks.learner import worker
+from jev_runtime.tasks.store.store import Store
 from tests.support import topics
 from tests.support.scripted import ScriptedBackend
 from tests.support.serving import wait_until
@@ -37,8 +38,7 @@ class Models(ScriptedBackend):
 
     async def encode(self, texts):
         self.encoded += texts
-        vectors = topics.encode([*(text.plain for text in texts), "probe"], self.encoder)
-        return Vectors(vectors[:-1], vectors[-1])
+        return topics.Encoder(self.encoder).encode(texts)
 
     async def read(self, context, asks):
         if self.error:
@@ -83,6 +83,11 @@ class Service:
         response = self.http.request(method, f"/v1/{path}", json=body, **options)
         assert response.status_code == status, response.text
         return response.json()
+
+    def stored(self):
+        """Every row of every table, as text."""
+        with closing(sqlite3.connect(self.folder / "store.db")) as database:
+            return "\n".join(database.iterdump())
 
     def define(self, name="pets", **fields):
         return self.call("PUT", f"tasks/{name}", {"questions": {"topic": topics.TOPIC}} | fields)
@@ -134,7 +139,7 @@ def backfill_without_ray(patch):
 
     def reports(job, workers):
         parts = (part for source in job.sources for part in read_parts(job, source))
-        return (part if isinstance(part, Report) else write_part(job, part) for part in parts)
+        return (part if isinstance(part, Summary) else write_part(job, part) for part in parts)
 
     def hand_over(_, command):
         with open(os.dup(int(command[-1])), "rb") as file:

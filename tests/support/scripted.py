@@ -5,16 +5,16 @@ from unittest.mock import Mock
 
 from fastapi.testclient import TestClient
 
-from jev_runtime.api.app import build_api
-from jev_runtime.api.metrics import Metrics
 from jev_runtime.core.answers import Usage
-from jev_runtime.core.coordination import confirm, escalate
 from jev_runtime.core.errors import Unavailable
 from jev_runtime.core.questions import Content
 from jev_runtime.core.reads import RawRead, Read, ReadSet, Round, Thought, Token
-from jev_runtime.decider.decider import Decider
 from jev_runtime.protocols.fields import ReadFields
 from jev_runtime.protocols.images import Attachments
+from jev_runtime.reading.coordination import confirm, escalate
+from jev_runtime.server.app import build_api
+from jev_runtime.server.decider.decider import Decider
+from jev_runtime.server.metrics import Metrics
 from jev_runtime.settings.application import Settings
 from jev_runtime.settings.sections import LimitSettings, ReadSettings
 

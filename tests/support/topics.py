@@ -6,6 +6,8 @@ from functools import cache
 
 import numpy as np
 
+from jev_runtime.core.vectors import Vectors
+
 TOPICS = ("cats", "dogs", "fish", "birds")
 TOPIC = {"type": "choice", "instructions": "Which pet?", "criteria": dict.fromkeys(TOPICS)}
 OUTSIDER = "quarterly interest rates rose sharply"
@@ -39,3 +41,16 @@ def encode(texts, model=0):
         [sum(_word_vector(w, model) for w in t.split() or [""]) for t in texts], np.float32
     )
     return sums / np.linalg.norm(sums, axis=1, keepdims=True)
+
+
+class Encoder:
+    """For `fit` and `load`."""
+
+    name, languages = "simulated", frozenset(["en"])
+
+    def __init__(self, model=0):
+        self._model = model
+
+    def encode(self, texts):
+        vectors = encode([*(text.plain for text in texts), "probe"], self._model)
+        return Vectors(vectors[:-1], vectors[-1])

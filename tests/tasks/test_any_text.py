@@ -1,20 +1,22 @@
 """Shortlists, other languages, long states and sets without examples. The models are scripted."""
 
+import base64
 import json
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from jev_runtime.core.digests import question_digest
 from jev_runtime.core.errors import BadSettings
 from jev_runtime.core.languages import language_of
-from jev_runtime.core.passages import Passages
-from jev_runtime.core.profiles import question_digest
 from jev_runtime.core.questions import Content, Question
-from jev_runtime.core.shortlists import NO_STATE
 from jev_runtime.engines.contract import check_fit
+from jev_runtime.reading.passages import Passages
+from jev_runtime.reading.shortlists import NO_STATE
 from jev_runtime.settings.application import Settings
 from tests.support import topics
+from tests.support.pictures import image_file
 from tests.support.scripted import ScriptedBackend
 from tests.support.ticket import REFUND
 
@@ -65,10 +67,6 @@ def with_profile(service, question, setup_changes=None, **fields):
     """Restarts with a profile that accepts everything, fitted with these request fields."""
     body = {"state": "", "questions": {"q": question}, "calibrated": False, **fields}
     setup = service.call("POST", "systemone", body)["x_setup"]
-    if setup_changes:  # as an earlier release wrote it
-        setup = {
-            k: v for k, v in setup.items() if k not in ("shortlisting", "passages", "overflow")
-        }
     asked = (
         Question.choice(None, question["criteria"])
         if "criteria" in question
@@ -113,7 +111,6 @@ def test_an_option_that_the_pool_likes_whatever_the_state_gains_nothing(cpu):
     ("settings", "count", "fields"),
     [
         (CPU, 20, {}),
-        (CPU, 77, {"read_method": 2}),
         (CPU | {"shortlist_above": 100}, 77, {}),
         (CPU | {"encoder": None, "store": None}, 77, {}),
         ({"engine": "vllm"}, 255, {}),
@@ -140,7 +137,9 @@ def test_ten_thousand_options_need_the_limit_and_an_encoder(cpu):
     assert "the limit is 255" in str(ask(cpu, "s", question, 422))
     cpu.restart(**CPU, limits={"options": 10_000})
     assert ask(cpu, names[7654], question)["choice"] == names[7654]
-    assert "without a shortlist" in str(ask(cpu, "s", question, 422, read_method=2))
+    cpu.restart(limits={"options": 10_000})
+    image = f"data:image/png;base64,{base64.b64encode(image_file()).decode()}"
+    assert "without a shortlist" in str(ask(cpu, "s", question, 422, images=[image]))
     with pytest.raises(BadSettings, match="need an `encoder`"):
         Settings.parse(CPU | {"limits": {"options": 256}})
 
@@ -155,10 +154,11 @@ def test_a_doubtful_shortlist_escalates_with_all_its_options(service):
     assert [len(question.options) for question in shown(service)][:2] == [10, 77]
 
 
-def test_an_earlier_profile_keeps_the_way_of_reading_that_it_certified(cpu):
+def test_a_profile_of_an_earlier_way_of_reading_is_named_and_accepts_nothing(cpu):
     with_profile(cpu, choice(77), {"method": 2})
-    assert ask(cpu, WORDS[0], choice(77))["x_certainty"]["accept"] is True
-    assert len(shown(cpu)[0].options) == 77
+    reply = cpu.decide(WORDS[0], None, questions={"q": choice(77)})
+    assert "accept" not in reply["answers"]["q"]["x_certainty"]
+    assert (reply["x_warnings"][0].endswith("method"), len(shown(cpu)[0].options)) == (True, 10)
 
 
 @pytest.mark.parametrize(("count", "valid"), [(7, True), (77, False)])
@@ -260,10 +260,10 @@ def test_the_encoders_work_is_bounded_at_the_limit_on_characters(cpu):
     assert len(cpu.models.encoded) < 300
 
 
-@pytest.mark.parametrize("certified", ["earlier", "refuse", "select"])
+@pytest.mark.parametrize("certified", ["refuse", "select"])
 def test_passages_are_accepted_only_if_certified_so(cpu, certified):
     overflow = "select" if certified == "select" else "refuse"
-    with_profile(cpu, REFUND, {"method": 2} if certified == "earlier" else None, overflow=overflow)
+    with_profile(cpu, REFUND, overflow=overflow)
 
     def accepted(state, overflow):
         return ask(cpu, state, REFUND, overflow=overflow)["x_certainty"].get("accept", False)

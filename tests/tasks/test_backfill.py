@@ -51,10 +51,11 @@ def written():
     return sorted(pyarrow.parquet.read_table("out").to_pylist(), key=lambda row: int(row["id"]))
 
 
-def is_whole():
+def is_complete():
     return [(r["id"], r["topic"]) for r in written()] == [(r["id"], r["truth"]) for r in ROWS]
 
 
+@pytest.mark.system
 def test_on_ray_data_a_killed_worker_and_an_interruption_lose_and_repeat_nothing(taught, classify):
     encode, held = taught.models.encode, []
 
@@ -79,12 +80,12 @@ def test_on_ray_data_a_killed_worker_and_an_interruption_lose_and_repeat_nothing
     taught.models.encode = encode
     taught.define(questions={"other": {"type": "noul", "instructions": "Is it?"}})
     said = classify("in")
-    assert ("with task:pets@1" in said, "10 rows" in said, is_whole()) == (True, True, True)
+    assert ("with task:pets@1" in said, "10 rows" in said, is_complete()) == (True, True, True)
 
 
 def test_the_parts_are_one_table_to_any_reader_and_say_where_each_row_was(classify):
     assert "notes.md" in classify("in", "--set", "samples=1")
-    assert is_whole()
+    assert is_complete()
     assert [(Path(r["source_file"]).name, r["source_row"]) for r in written()[34:36]] == [
         ("a.csv", 36),
         ("b.parquet", 1),
@@ -98,7 +99,7 @@ def test_a_rerun_does_only_what_is_missing_or_new(taught, classify):
     next(Path("out").glob("part-00000-00001-*")).unlink()
     taught.models.encoded.clear()
     assert "Wrote 50 rows" in classify(f"file://{Path.cwd()}/in")
-    assert (len([text for text in taught.models.encoded if text]), is_whole()) == (50, True)
+    assert (len([text for text in taught.models.encoded if text]), is_complete()) == (50, True)
     assert "Wrote 0 rows" in classify("in")
 
 

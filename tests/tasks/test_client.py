@@ -7,7 +7,6 @@ import pandas
 import polars
 import pyarrow
 import pytest
-from starlette.responses import PlainTextResponse
 
 from jev_runtime import AsyncClient, Client
 from jev_runtime.core.errors import BadInput, RequestError
@@ -24,14 +23,13 @@ def client(taught):
         yield client
 
 
-def watch(service, without_batches=False):
+def watch(service):
     """The paths that are called from now on."""
     app, paths = service.app, []
 
     async def watched(scope, receive, send):
         paths.append(scope["path"])
-        missing = without_batches and scope["path"].endswith("/batch")
-        await (PlainTextResponse("no", 404) if missing else app)(scope, receive, send)
+        await app(scope, receive, send)
 
     service.app = watched
     return paths
@@ -76,14 +74,11 @@ def test_a_column_of_texts_is_a_list_of_states(client, kind):
     )
 
 
-def test_states_go_in_batches_within_the_services_limit_or_else_singly(taught, client):
+def test_states_go_in_batches_within_the_services_limit(taught, client):
     taught.restart(limits={"batch_states": 20})
-    for without_batches, most_calls in ((False, 40), (True, 220)):
-        paths = watch(taught, without_batches)
-        replies = client.decide_many(TEXTS, task="pets")
-        assert [reply["answers"]["topic"]["choice"] for reply in replies] == TOPICS
-        assert len(paths) < most_calls
-    assert paths.count("/v1/systemone") > len(TEXTS)
+    paths, replies = watch(taught), client.decide_many(TEXTS, task="pets")
+    assert [reply["answers"]["topic"]["choice"] for reply in replies] == TOPICS
+    assert len(paths) < 40
 
 
 def test_a_state_that_spoils_a_batchs_json_still_fails_alone(client):

@@ -6,8 +6,8 @@ import pandas
 import pytest
 
 from jev_runtime import background
-from jev_runtime.store.feedback import Draw
-from jev_runtime.store.queries import TaskName
+from jev_runtime.learning.examples import Draw
+from jev_runtime.tasks.store.queries import TaskName
 from tests.support import topics
 from tests.support.ticket import REFUND
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from jev_runtime.core.errors import Overloaded
-from jev_runtime.learner import steps
-from jev_runtime.learning.split import HELD_OUT_SHARE, lot_of
+from jev_runtime.learning import fitting
+from jev_runtime.learning.dataset import HELD_OUT_SHARE, text_hash
 from tests.support.pictures import image_file
 from tests.support.topics import OUTSIDER, TOPIC, TOPICS, labelled, text_about
 
@@ -153,7 +153,7 @@ def test_the_guarantee_holds_on_unseen_texts_and_outsiders_are_never_accepted(se
 def test_held_out_labels_reach_nothing_but_the_test(service):
     rows = labelled(400)
     for row in rows:
-        if lot_of(row["state"]) < HELD_OUT_SHARE:
+        if text_hash(row["state"]) < HELD_OUT_SHARE:
             row["labels"] = {"topic": "fish"}
     service.define(max_error=0.1)
     quality = service.learn(rows)["quality"]["topic"]
@@ -162,7 +162,11 @@ def test_held_out_labels_reach_nothing_but_the_test(service):
 
 
 def test_equal_texts_stay_on_one_side_for_good():
-    assert lot_of("Where is my CARD?") == lot_of(" where is my card ") == pytest.approx(0.91417591)
+    assert (
+        text_hash("Where is my CARD?")
+        == text_hash(" where is my card ")
+        == pytest.approx(0.91417591)
+    )
 
 
 def test_too_few_rows_for_a_guarantee_are_named_and_that_many_suffice(service):
@@ -185,7 +189,7 @@ def test_a_wrong_label_is_pointed_out(service):
 
 def test_a_crash_leaves_the_old_version_serving(taught, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(steps, "train", lambda *_: 1 / 0)
+        patch.setattr(fitting, "train", lambda *_: 1 / 0)
         task = taught.learn()
     assert (task["state"], task["version"]) == ("failed", 1)
     assert (task["error"], taught.answer(DOG)[0]) == (

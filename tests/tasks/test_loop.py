@@ -10,9 +10,9 @@ from click.testing import CliRunner
 from jev_runtime import background
 from jev_runtime.cli.main import main
 from jev_runtime.core.errors import Unavailable
-from jev_runtime.decider import asking
-from jev_runtime.store import decisions
+from jev_runtime.server.decider import prepared
 from jev_runtime.tasks import drift, recording, review
+from jev_runtime.tasks.store import decisions
 from tests.support import topics
 from tests.support.serving import wait_until
 
@@ -25,7 +25,7 @@ NEVER = {"after_labels": 10**6}
 def quick_and_seeded(monkeypatch):
     monkeypatch.setattr(recording, "WRITE_EVERY_S", 0.05)
     monkeypatch.setattr(review, "ON_ITS_WAY_S", 0.5)
-    for lots in (asking._lots, review._lots, drift._rng):
+    for lots in (prepared._rng, review._rng, drift._rng):
         lots.seed(0)
 
 
@@ -116,11 +116,26 @@ def test_erasing_a_decision_leaves_no_trace_of_its_text(taught):
     taught.learn()
     file = taught.http.get("/v1/tasks/pets/export").content
     assert taught.call("POST", "tasks/copy/import", content=file)["examples"] == 81
+    taught.call("DELETE", "tasks/copy")
+    assert topics.OUTSIDER in taught.stored()
     taught.call("DELETE", f"tasks/pets/decisions/{id_}")
+    assert topics.OUTSIDER not in taught.stored()
     taught.call("DELETE", f"tasks/pets/decisions/{id_}", status=404)
     assert (listed(taught), task(taught)["examples"]) == ([], 80)
     assert topics.OUTSIDER.encode() not in taught.http.get("/v1/tasks/pets/export").content
     assert taught.learn()["quality"]["topic"]["examples"] == 80
+
+
+@pytest.mark.parametrize("definition", [{"record": True}, {"teacher": TEACHER}])
+def test_a_request_that_is_not_recorded_leaves_no_trace_in_the_store(taught, definition):
+    taught.define(**definition, audit=1)
+    before = taught.stored()
+    taught.decide(topics.OUTSIDER, record=False)
+    flush(taught)
+    assert taught.stored() == before
+    taught.decide(topics.OUTSIDER)
+    flush(taught)
+    assert topics.OUTSIDER in taught.stored()
 
 
 def test_decisions_expire_but_their_labels_stay(taught):
@@ -232,7 +247,7 @@ def test_a_teacher_teaches_only_what_it_is_sure_of_and_was_asked_plainly(service
 
 
 def test_a_worse_version_joins_the_history_but_does_not_serve(service, monkeypatch):
-    monkeypatch.setattr("jev_runtime.store.store.UPLOAD_GAP_S", 0)
+    monkeypatch.setattr("jev_runtime.tasks.store.store.UPLOAD_GAP_S", 0)
     service.define(record=True, max_error=0.2, audit=0)
     service.learn(topics.labelled(120))
     rows = topics.labelled(400, seed=1)

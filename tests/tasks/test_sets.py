@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from jev_runtime.cli.main import main
-from jev_runtime.data.labels import holds_tags, label_key, tags_in
+from jev_runtime.files.labels import holds_tags, label_key, tags_in
 from tests.support import topics
 
 TAGS = topics.TOPIC | {"type": "set"}

@@ -7,12 +7,12 @@ from contextlib import ExitStack
 
 import pytest
 
-from jev_runtime.api.access import OPEN_PATHS
 from jev_runtime.core.errors import BadSettings, Overloaded
-from jev_runtime.core.fairness import FairQueue, current_key
+from jev_runtime.learning.examples import example_of
+from jev_runtime.scheduling.admission import FairQueue, current_key
+from jev_runtime.server.access import OPEN_PATHS
 from jev_runtime.settings.keys import Keys
 from jev_runtime.tasks import review
-from jev_runtime.tasks.definition import example_of
 from tests.support import topics
 from tests.support.serving import wait_until
 from tests.support.ticket import REFUND

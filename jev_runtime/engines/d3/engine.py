@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from jev_runtime.core.answers import Usage
-from jev_runtime.core.draws import Order, option_order, order_count, question_seed, state_seed
 from jev_runtime.core.errors import CannotRead
 from jev_runtime.core.questions import Context
 from jev_runtime.core.reads import Ask, Read, ReadSet, Round
 from jev_runtime.engines.contract import Engine, check_fit
 from jev_runtime.engines.d3.checkpoint import D3Config
 from jev_runtime.engines.d3.prompt import d3_prompt
+from jev_runtime.engines.draws import Order, option_order, order_count, question_seed, state_seed
 from jev_runtime.engines.labels import to_read
 from jev_runtime.engines.text import text_encoder
 

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import joblib
 import torch
 import transformers
 
 from jev_runtime.core.answers import Usage
 from jev_runtime.core.concurrency import gather_or_cancel
 from jev_runtime.core.errors import BadSettings
-from jev_runtime.engines.batcher import Batcher, by_length
 from jev_runtime.engines.contract import Reports
+from jev_runtime.engines.cores import usable_cores
 from jev_runtime.engines.precision import choose_dtype
+from jev_runtime.scheduling.batching import Batcher, by_length
 
 READOUT = "readout.safetensors"
 
@@ -42,8 +42,8 @@ class D3Model:
         # In float32: with bfloat16's two digits, close options would tie or swap.
         self._backbone, self._readout = model.model, model.proj.float()
         self.max_tokens = max_prompt_tokens
-        self._threads = threads or joblib.cpu_count()
-        self._batcher = Batcher(by_length(self._logits, len), batch_tokens, reports)
+        self._threads = threads or usable_cores()
+        self._batcher = Batcher(by_length(self._logits, len), batch_tokens, reports.batch_done)
 
     async def classify(
         self, prompts: Sequence[list[int]], cache_salt: str | None

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from jev_runtime.core.draws import Order
 from jev_runtime.core.questions import Context, Option, Question
+from jev_runtime.engines.draws import Order
 from jev_runtime.engines.text import TextEncoder
 
 OPENING = (

@@ -10,7 +10,7 @@ from pathlib import Path
 import portalocker
 from huggingface_hub import cached_assets_path
 
-from jev_runtime.core.profiles import digest_of
+from jev_runtime.core.digests import digest_of
 
 METHOD = 1  # raise it with any change to what `export` writes
 ABOUT, MODEL, TOKENIZER = "about.json", "model.onnx", "tokenizer.json"

@@ -1,4 +1,4 @@
-"""Compares a state with a question's options, by meaning and by spelling."""
+"""Compares a state with a question's options, by their vectors and their character n-grams."""
 
 import asyncio
 import hashlib
@@ -10,9 +10,9 @@ from cachetools import LRUCache
 from jev_runtime.core.questions import Content
 from jev_runtime.core.vectors import Array, Vectors, unit
 
-SPELLING_WEIGHT = 0.4
+NGRAM_WEIGHT = 0.4
 # An option that is near many others is near many texts too, whether or not it fits them.
-CROWDING_WEIGHT, NEIGHBOURS = 0.37, 10
+HUBNESS_WEIGHT, NEIGHBOURS = 0.37, 10
 # Options have much in common, which says nothing of which fits. Taking all of it away would make
 # any two options opposites.
 CENTRING = 0.5
@@ -26,17 +26,17 @@ class _Options:
 
         self.count, self._centre = len(texts), CENTRING * vectors.mean(axis=0)
         self._vectors = unit(vectors - self._centre)
-        self._crowding = _crowding(vectors)
-        self._speller = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 4), sublinear_tf=True)
-        # The last keeps the vocabulary from being empty.
-        self._spellings = self._speller.fit_transform([*texts, "-"])[:-1]
-
-    def likeness(self, text: str, vector: Array) -> list[float]:
-        spelling = (self._spellings @ self._speller.transform([text]).T).toarray()[:, 0]
-        meaning = self._vectors @ unit(vector - self._centre)
-        return list(
-            (meaning + SPELLING_WEIGHT * spelling - CROWDING_WEIGHT * self._crowding).tolist()
+        self._hubness = _hubness(vectors)
+        self._vectorizer = TfidfVectorizer(
+            analyzer="char_wb", ngram_range=(2, 4), sublinear_tf=True
         )
+        # The last keeps the vocabulary from being empty.
+        self._ngrams = self._vectorizer.fit_transform([*texts, "-"])[:-1]
+
+    def similarity(self, text: str, vector: Array) -> list[float]:
+        ngrams = (self._ngrams @ self._vectorizer.transform([text]).T).toarray()[:, 0]
+        meaning = self._vectors @ unit(vector - self._centre)
+        return list((meaning + NGRAM_WEIGHT * ngrams - HUBNESS_WEIGHT * self._hubness).tolist())
 
 
 class Matcher:
@@ -56,7 +56,7 @@ class Matcher:
             if key not in self._preparing:  # once, however many ask at the same time
                 self._preparing[key] = asyncio.create_task(self._prepare(key, options, cache_salt))
             prepared = await asyncio.shield(self._preparing[key])
-        return await asyncio.to_thread(prepared.likeness, state.plain, vector)
+        return await asyncio.to_thread(prepared.similarity, state.plain, vector)
 
     async def _prepare(self, key: bytes, texts: Sequence[str], salt: str | None) -> _Options:
         try:
@@ -75,8 +75,8 @@ class Matcher:
             del self._preparing[key]
 
 
-def _crowding(vectors: Array) -> Array:
-    """Each option's mean cosine to its nearest others. A few options make no crowd."""
+def _hubness(vectors: Array) -> Array:
+    """Each option's mean cosine to its nearest others. With few options it is 0."""
     if len(vectors) <= 2 * NEIGHBOURS:
         return np.zeros(len(vectors))
     chunks = (vectors[start : start + CHUNK] @ vectors.T for start in range(0, len(vectors), CHUNK))

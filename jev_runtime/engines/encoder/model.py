@@ -1,4 +1,4 @@
-"""Turns texts of any length into vectors, in batches that callers share."""
+"""LoopScheduler texts of any length into vectors, in batches that callers share."""
 
 import asyncio
 from collections.abc import Sequence
@@ -10,10 +10,10 @@ from jev_runtime.core.concurrency import gather_or_cancel
 from jev_runtime.core.errors import BadSettings
 from jev_runtime.core.questions import Content
 from jev_runtime.core.vectors import Array, Vectors, unit
-from jev_runtime.engines.batcher import Batcher
 from jev_runtime.engines.contract import Reports
 from jev_runtime.engines.encoder.matching import Matcher
 from jev_runtime.engines.encoder.windows import Window, windows
+from jev_runtime.scheduling.batching import Batcher
 
 # Part of the stored format: the vector of this text tells one encoder from another.
 PROBE = "Order 1042 has not arrived, so I would like a refund. ¿Dónde está mi paquete?"

@@ -8,10 +8,10 @@ import onnxruntime
 from tokenizers import Tokenizer
 
 from jev_runtime.core.vectors import Array, unit
-from jev_runtime.engines.batcher import Batcher
 from jev_runtime.engines.contract import Reports
 from jev_runtime.engines.encoder.conversion import ABOUT, MODEL, TOKENIZER
 from jev_runtime.engines.encoder.windows import Window
+from jev_runtime.scheduling.batching import Batcher
 
 MOST_TOKENS = 256  # in a batch. More is no faster, and would keep others waiting
 
@@ -48,4 +48,4 @@ class OnnxRuntime:
 
     def batcher(self, batch_tokens: int, reports: Reports) -> Batcher[Window, Array]:
         tokens = min(batch_tokens, MOST_TOKENS)
-        return Batcher(self.embed, tokens, reports, self._threads, alike=True)
+        return Batcher(self.embed, tokens, reports.batch_done, self._threads, same_length=True)

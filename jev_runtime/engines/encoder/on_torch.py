@@ -11,9 +11,9 @@ from sentence_transformers import SentenceTransformer
 
 from jev_runtime.core.errors import BadSettings
 from jev_runtime.core.vectors import Array
-from jev_runtime.engines.batcher import Batcher, by_length
 from jev_runtime.engines.contract import Reports
 from jev_runtime.engines.encoder.windows import Window
+from jev_runtime.scheduling.batching import Batcher, by_length
 
 PREFIX_NAMES = ("classification", "Classification", "query")
 
@@ -54,4 +54,4 @@ class TorchRuntime:
         return list(np.asarray(found, np.float32))
 
     def batcher(self, batch_tokens: int, reports: Reports) -> Batcher[Window, Array]:
-        return Batcher(by_length(self.embed, lambda w: w.tokens), batch_tokens, reports)
+        return Batcher(by_length(self.embed, lambda w: w.tokens), batch_tokens, reports.batch_done)

@@ -12,6 +12,7 @@ from jev_runtime.core.questions import Content
 from jev_runtime.core.validation import Count, LanguageCode, Name, Section
 from jev_runtime.core.vectors import Array, Vectors
 from jev_runtime.engines.contract import Reports
+from jev_runtime.engines.cores import usable_cores
 from jev_runtime.engines.download import Checkpoint, look_up, model_folder
 
 
@@ -56,11 +57,10 @@ class EncoderSettings(Section):
         return await asyncio.to_thread(self._load, reports)
 
     def _load(self, reports: Reports) -> Encoder:
-        import joblib
 
         from jev_runtime.engines.encoder.model import Runtime, SentenceEncoder
 
-        threads = self.threads or joblib.cpu_count()
+        threads = self.threads or usable_cores()
         runtime: Runtime
         if folder := self.prepare():
             from jev_runtime.engines.encoder.on_onnx import OnnxRuntime

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from jev_runtime.core.answers import likeliest
 from jev_runtime.core.concurrency import gather_or_cancel
-from jev_runtime.core.draws import Order
+from jev_runtime.engines.draws import Order
 from jev_runtime.engines.labels import log_sum
 
 BRACKET_SIZE = 20

@@ -10,17 +10,17 @@ from transformers import AutoTokenizer
 
 from jev_runtime.core.answers import Usage
 from jev_runtime.core.concurrency import gather_or_cancel
-from jev_runtime.core.draws import Order, option_order, order_count, question_seed, state_seed
 from jev_runtime.core.questions import Context, Question
 from jev_runtime.core.reads import Ask, Read, ReadSet, Round
-from jev_runtime.engines.batcher import Batcher
 from jev_runtime.engines.contract import Engine, Reports, check_fit
+from jev_runtime.engines.draws import Order, option_order, order_count, question_seed, state_seed
 from jev_runtime.engines.labels import to_read
 from jev_runtime.engines.t5 import brackets
 from jev_runtime.engines.t5.model import T5Model
 from jev_runtime.engines.t5.prompt import NOUL_WORDINGS, T5Prompter, Tokenized, Wording, option_text
 from jev_runtime.engines.t5.text import cyrillic_share, readable
 from jev_runtime.engines.text import FastEncoder
+from jev_runtime.scheduling.batching import Batcher
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +48,7 @@ class T5Engine(Engine):
         self._encoder = FastEncoder(tokenizer)
         self._prompter = T5Prompter(self._encoder, tokenizer.eos_token_id)
         run = partial(model.label_logprobs, self._prompter.opening_id)
-        self._batcher = Batcher(run, batch_tokens, reports)
+        self._batcher = Batcher(run, batch_tokens, reports.batch_done)
 
     async def read(self, context: Context, asks: Sequence[Ask]) -> Round:
         plans = await asyncio.to_thread(self._plan, context, asks)

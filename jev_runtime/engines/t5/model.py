@@ -2,10 +2,10 @@
 
 import os
 
-import joblib
 import torch
 
 from jev_runtime.core.errors import BadSettings
+from jev_runtime.engines.cores import usable_cores
 from jev_runtime.engines.download import model_folder
 from jev_runtime.engines.labels import log_sum
 from jev_runtime.engines.precision import choose_dtype
@@ -20,7 +20,7 @@ class T5Model:
     def __init__(self, checkpoint: str, dtype: str, threads: int | None) -> None:
         for cache in KERNEL_CACHES:
             os.environ.setdefault(cache, KERNELS_KEPT)
-        self._threads = threads or joblib.cpu_count()  # which heeds a container's quota
+        self._threads = threads or usable_cores()
         self.folder = model_folder(checkpoint)
         try:
             self._network = T5Network(self.folder, choose_dtype(dtype))

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from string import ascii_uppercase
 
-from jev_runtime.core.draws import Order
 from jev_runtime.core.questions import Content, Context, Layout, Option, Question
+from jev_runtime.engines.draws import Order
 from jev_runtime.engines.labels import tokens_in_place
 from jev_runtime.engines.t5.brackets import BRACKET_SIZE
 from jev_runtime.engines.t5.text import readable

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from string import ascii_uppercase
 from typing import Any
 
-from jev_runtime.core.draws import noise_token, option_order, question_seed, state_seed
 from jev_runtime.core.errors import CannotRead
 from jev_runtime.core.questions import Context, Question
 from jev_runtime.core.reads import MAX_LOGPROB_IDS, Ask, RawAsk
 from jev_runtime.engines.contract import check_fit
+from jev_runtime.engines.draws import noise_token, option_order, question_seed, state_seed
 from jev_runtime.engines.text import text_encoder
 from jev_runtime.engines.vllm.chat_frame import ChatFrame
 from jev_runtime.engines.vllm.chat_labels import Labels, Slot

@@ -6,10 +6,10 @@ from itertools import product
 from string import ascii_uppercase, digits
 from typing import Any
 
-from jev_runtime.core.draws import Order
 from jev_runtime.core.errors import CannotRead, Unavailable
 from jev_runtime.core.questions import MAX_OPTIONS, Question
 from jev_runtime.core.reads import Read
+from jev_runtime.engines.draws import Order
 from jev_runtime.engines.labels import log_sum, to_read, tokens_in_place
 from jev_runtime.engines.text import TextEncoder
 

@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from jev_runtime.core.draws import Order
 from jev_runtime.core.questions import Context, Option, Question
+from jev_runtime.engines.draws import Order
 from jev_runtime.engines.text import TextEncoder
 from jev_runtime.engines.vllm.chat_frame import ChatFrame, Turn
 from jev_runtime.engines.vllm.pictures import Picture, PictureEncoder

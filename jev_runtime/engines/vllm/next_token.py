@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from jev_runtime.core.draws import option_order, order_count, question_seed, state_seed
 from jev_runtime.core.questions import Context, Question
 from jev_runtime.core.reads import Ask
 from jev_runtime.engines.contract import check_fit
+from jev_runtime.engines.draws import option_order, order_count, question_seed, state_seed
 from jev_runtime.engines.text import text_encoder
 from jev_runtime.engines.vllm.chat_frame import ChatFrame
 from jev_runtime.engines.vllm.chat_labels import Labels, Slot

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from vllm import SamplingParams
 
 from jev_runtime.core.answers import Usage
-from jev_runtime.core.draws import order_count, state_seed
 from jev_runtime.core.questions import Context, Question
 from jev_runtime.core.reads import Ask, Read, ReadSet, Round, Thought
 from jev_runtime.engines.contract import Engine
+from jev_runtime.engines.draws import order_count, state_seed
 from jev_runtime.engines.vllm.core import VllmCore, usage_of
 from jev_runtime.engines.vllm.next_token import NextTokenPlanner
 

@@ -1,1 +1,0 @@
-"""The HTTP application that the ingress serves."""

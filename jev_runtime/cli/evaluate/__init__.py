@@ -1,0 +1,1 @@
+"""`jev-serve evaluate` and `calibrate`: the service's answers against a file's labels."""

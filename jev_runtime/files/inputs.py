@@ -1,0 +1,88 @@
+"""Opens an input file as a `Table`."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from jev_runtime.core.errors import BadInput
+from jev_runtime.files.delimited import read_delimited
+from jev_runtime.files.encodings import encoding_of
+from jev_runtime.files.json_rows import read_json
+from jev_runtime.files.table import Hints, Row, Table
+from jev_runtime.files.workbook import read_workbook
+
+_UNREADABLE = {
+    b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file; save it as plain .xlsx",
+    b"\x1f\x8b": "compressed; unpack it first",
+}
+
+
+def open_table(path: Path, hints: Hints) -> Table:
+    """Its rows are read several times, and raise `BadInput` if the file has changed meanwhile."""
+    opened = _version(path)
+    table = _open(path, hints)
+
+    def check() -> None:
+        if _version(path) != opened:
+            raise BadInput(f"{path} changed while it was being read, so its rows may have moved")
+
+    def rows() -> Iterator[Row]:
+        check()
+        try:
+            for row in table.rows():
+                check()
+                yield row
+        except Exception:
+            check()
+            raise
+        check()
+
+    return replace(table, rows=rows)
+
+
+def _version(path: Path) -> tuple[int, ...]:
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _open(path: Path, hints: Hints) -> Table:
+    if not path.is_file():
+        raise BadInput(f"{path} must be a file, since it is read more than once")
+    with path.open("rb") as file:
+        head = file.read(4)
+    for magic, what in _UNREADABLE.items():
+        if head.startswith(magic):
+            raise BadInput(f"{path} is {what}")
+    if head == b"PK\x03\x04":
+        return _guarded(path, "xlsx", partial(read_workbook, path, hints))
+    if head == b"PAR1":
+        return _guarded(path, "Parquet", partial(_read_parquet, path))
+    encoding = encoding_of(path, hints.encoding)
+    with path.open(encoding=encoding) as text:
+        looks_like_json = text.read(100).lstrip("\ufeff \t\n").startswith('{"')
+    if looks_like_json or path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
+        return read_json(path, encoding, hints.wanted)
+    return read_delimited(path, encoding, hints)
+
+
+def _guarded(path: Path, kind: str, read: Callable[[], Table]) -> Table:
+    try:
+        return read()
+    except BadInput:
+        raise
+    except Exception as error:  # these libraries raise many kinds
+        raise BadInput(f"{path} cannot be read as {kind}: {error}") from None
+
+
+def _read_parquet(path: Path) -> Table:
+    import pyarrow.parquet
+
+    def rows() -> Iterator[Row]:
+        with pyarrow.parquet.ParquetFile(path) as file:
+            listed = (cells for batch in file.iter_batches(1024) for cells in batch.to_pylist())
+            yield from (Row(number, cells) for number, cells in enumerate(listed, 1))
+
+    schema = pyarrow.parquet.read_schema(path)
+    types = dict(zip(schema.names, schema.types, strict=True))
+    return Table(schema.names, sum(1 for _ in rows()), rows, "Parquet", types)

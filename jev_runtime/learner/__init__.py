@@ -1,1 +1,0 @@
-"""Turns a task's examples into its next version."""

@@ -1,0 +1,74 @@
+"""Labelled texts, with where each label came from."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
+from typing import Any, Literal, NamedTuple
+
+Labels = dict[str, str | list[str]]  # options' names, by question
+
+
+class Example(NamedTuple):
+    key: str
+    state: str  # JSON
+    labels: Labels
+    created: float = 0
+
+
+class Draw(IntEnum):
+    """How a text was sampled, which decides whether its label may test a guarantee."""
+
+    CHOSEN = 0  # for being doubtful or wrong; it never may
+    RANDOM = 1  # it may if its hash holds it out
+    AUDIT = 2  # it is always held out
+
+
+class Feedback(NamedTuple):
+    """A label for a decision's text, from a person or a teacher."""
+
+    decision: str
+    question: str
+    source: Literal["person", "model"]
+    created: float
+    key: str
+    state: str  # JSON
+    label: str | list[str]
+    trusted: bool
+    draw: Draw
+
+
+class LabelRecord(NamedTuple):
+    """One label, as somebody gave it."""
+
+    key: str
+    state: str  # JSON
+    question: str
+    label: str | list[str]
+    source: str
+    trains: bool
+    draw: Draw
+    drawn: float  # when
+
+
+def by_precedence(
+    uploads: Sequence[Example], feedback: Sequence[Feedback]
+) -> Iterator[LabelRecord]:
+    """A teacher's labels, then uploads, then corrections. A later one overrides an earlier one."""
+    for source in ("model", "upload", "person"):
+        for key, state, labels, created in uploads if source == "upload" else ():
+            for id_, label in labels.items():
+                yield LabelRecord(key, state, id_, label, source, True, Draw.RANDOM, created)
+        for r in (row for row in feedback if row.source == source):
+            drawn = r.draw, time_of(r.decision)
+            yield LabelRecord(r.key, r.state, r.question, r.label, source, r.trusted, *drawn)
+
+
+def example_of(state: Any, labels: Labels) -> Example:
+    key = hashlib.sha256(json.dumps(state, sort_keys=True).encode()).hexdigest()
+    return Example(key, json.dumps(state, ensure_ascii=False), labels)
+
+
+def time_of(id_: str) -> float:
+    """When a decision was made."""
+    return int(id_[:12], 16) / 1000

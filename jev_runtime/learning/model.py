@@ -1,0 +1,221 @@
+"""`Model`: what a task has learned. It answers texts, and is saved and loaded as plain data."""
+
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from pydantic import ValidationError
+
+from jev_runtime.core.errors import BadInput, InvalidRequest, clip
+from jev_runtime.core.languages import Languages
+from jev_runtime.core.questions import Content
+from jev_runtime.core.validation import describe
+from jev_runtime.core.vectors import Array, in_chunks, same_encoder
+from jev_runtime.engines.encoder.blocking import BlockingEncoder, EncoderChoice, blocking_encoder
+from jev_runtime.files.frames import list_of
+from jev_runtime.files.outputs import replacing
+from jev_runtime.learning.definition import Definition
+from jev_runtime.learning.examples import Example, Feedback
+from jev_runtime.learning.head import Head
+from jev_runtime.learning.manifest import Learned, Manifest
+from jev_runtime.learning.predictor import Encoded, Prediction, predict_question
+from jev_runtime.learning.tags import TagHead
+from jev_runtime.learning.task_file import MAX_NESTING, StoredModel, TaskFile
+from jev_runtime.protocols import jev
+
+# Tensors keep the names that the first format gave them.
+_STORED_AS = {"vector_weights": "meaning", "ngram_weights": "spelling", "idf": "rarity"}
+_HALVED = ("exemplars", "spelling")  # the bulk of a model, which 16 bits hold well enough
+
+
+@dataclass(frozen=True, repr=False)
+class Model:
+    """Make one with `jev_runtime.fit` or `jev_runtime.load`."""
+
+    manifest: Manifest
+    heads: dict[str, Head | TagHead] = field(default_factory=dict)
+    exemplars: Array = field(default_factory=lambda: np.zeros((0, 0), np.float32))
+    probe: Array = field(default_factory=lambda: np.zeros(0, np.float32))  # identifies its encoder
+    # The service keeps these three itself, so only a model from `fit` or `load` has them.
+    encoder: BlockingEncoder | None = None
+    examples: Sequence[Example] = ()
+    feedback: Sequence[Feedback] = ()
+
+    def predict(self, texts: Iterable[Any]) -> list[dict[str, Any]]:
+        """For each text, its answers by question id, in the format of `POST /v1/systemone`.
+
+        >>> model.predict(["Where is my parcel?"])[0]["label"]["choice"]
+        'shipping'
+        """
+        states = [Content.of(state) for state in states_of(texts)]
+        if not states:
+            return []
+        assert self.encoder
+        vectors = self.encoder.encode(states)
+        if not same_encoder(vectors.probe, self.probe):
+            raise BadInput(f"the model learned with another encoder, {self.manifest.encoder}")
+        questions = self.definition.questions
+
+        def shown(id_: str, prediction: Prediction) -> Any:
+            answer = prediction.without_pool
+            return jev.answer_of(
+                questions[id_], answer if self.definition.max_error else answer.marked(accept=None)
+            )
+
+        found = self.predict_encoded(states, vectors.rows, self.encoder.languages)
+        return [{id_: shown(id_, one) for id_, one in row.items()} for row in found]
+
+    def predict_encoded(
+        self,
+        states: Sequence[Content],
+        vectors: Array,
+        languages: Languages,
+        withdrawn: Container[str] = (),
+    ) -> list[dict[str, Prediction]]:
+        """`predict`, once the encoder has run. No answer to a `withdrawn` question is accepted."""
+        found: list[dict[str, Prediction]] = []
+        for rows in in_chunks(np.arange(len(states))):
+            encoded = Encoded.of(
+                [states[i] for i in rows], vectors[rows], self.exemplars, languages
+            )
+            columns = (
+                predict_question(self.heads[id_], learned, encoded, id_ not in withdrawn)
+                for id_, learned in self.manifest.learned.items()
+            )
+            found += (
+                dict(zip(self.manifest.learned, row, strict=True))
+                for row in zip(*columns, strict=True)
+            )
+        return found
+
+    def save(self, path: str | Path) -> None:
+        """Writes the file that `load` and `jev-serve tasks import` take. It holds the examples."""
+        with replacing(Path(path)) as draft:
+            draft.write_bytes(TaskFile(self.stored(), self.examples, self.feedback).to_bytes())
+
+    @property
+    def quality(self) -> dict[str, Any]:
+        """By question id: its accuracy, its guarantee and more, as a task's `quality`."""
+        return {id_: found.quality.model_dump() for id_, found in self.manifest.learned.items()}
+
+    def with_learned(self, learned: Mapping[str, Learned]) -> Self:
+        manifest = self.manifest.model_copy(
+            update={"learned": {**self.manifest.learned, **learned}}
+        )
+        return replace(self, manifest=manifest)
+
+    @property
+    def definition(self) -> Definition:
+        return self.manifest.definition
+
+    @property
+    def size(self) -> int:
+        arrays = sum(array.nbytes for array in self._tensors().values())
+        # The manifest's objects take roughly eight times the room of their JSON.
+        return arrays + 8 * len(self.manifest.model_dump_json())
+
+    def redefined(self, definition: Definition) -> "Model":
+        """Keeps what was learned of each question that stays the same."""
+        learned = {
+            id_: kept
+            for id_, kept in self.manifest.learned.items()
+            if definition.asked.get(id_) == self.definition.asked[id_]
+        }
+        # A teacher changes what the guarantee is about.
+        claims = {(one.max_error, one.teacher) for one in (definition, self.definition)}
+        if len(claims) > 1:
+            for id_, kept in learned.items():
+                quality = kept.quality.model_copy(
+                    update={"guarantee": None, "examples_needed": None}
+                )
+                learned[id_] = kept.model_copy(update={"threshold": None, "quality": quality})
+        if not learned:
+            return Model(Manifest(definition=definition))
+        manifest = Manifest(definition=definition, encoder=self.manifest.encoder, learned=learned)
+        return replace(self, manifest=manifest, heads={id_: self.heads[id_] for id_ in learned})
+
+    def stored(self) -> StoredModel:
+        tensors = {
+            name: np.ascontiguousarray(array, np.float16 if name.endswith(_HALVED) else None)
+            for name, array in self._tensors().items()
+        }
+        return StoredModel(self.manifest.model_dump_json(), safetensors.numpy.save(tensors))
+
+    @classmethod
+    def from_stored(cls, stored: Any) -> Self:
+        """From a `StoredModel`'s fields. Raises ValueError or KeyError if they are damaged."""
+        manifest = Manifest.model_validate_json(stored.manifest)
+        tensors = {
+            name: array.astype(np.float32) if array.dtype.kind == "f" else array
+            for name, array in safetensors.numpy.load(stored.tensors).items()
+        }
+        exemplars, probe = (
+            tensors[name].astype(np.float32, copy=False) for name in ("exemplars", "probe")
+        )
+        sound = all(map(_is_sound, (exemplars, probe, *tensors.values())))
+        if exemplars.shape[1:] != probe.shape or not sound:
+            raise ValueError("its tensors are damaged")
+        heads: dict[str, Head | TagHead] = {}
+        for index, id_ in enumerate(manifest.learned):
+            question = manifest.definition.asked[id_]
+            kind = TagHead if question.kind == "set" else Head
+            heads[id_] = kind(*(tensors[_tensor(index, name)] for name in kind.__annotations__))
+            heads[id_].check(len(question.options), exemplars)
+        return cls(manifest, heads, exemplars, probe)
+
+    @classmethod
+    def from_bytes(cls, data: bytes, nesting: int = MAX_NESTING) -> Self:
+        try:
+            file = TaskFile.parse(data, nesting)
+            return replace(
+                cls.from_stored(file.model), examples=file.examples, feedback=file.feedback
+            )
+        except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
+            cause = describe(error) if isinstance(error, ValidationError) else str(error)
+            message = f"it is not a task file that this release reads: {clip(cause)}"
+            raise InvalidRequest.at((), message) from None
+
+    def _tensors(self) -> dict[str, Array]:
+        return {"exemplars": self.exemplars, "probe": self.probe} | {
+            _tensor(index, name): array
+            for index, id_ in enumerate(self.manifest.learned)
+            for name, array in vars(self.heads[id_]).items()
+        }
+
+
+def load(path: str | Path, encoder: EncoderChoice = None) -> Model:
+    """Opens a file from `Model.save` or `jev-serve tasks export`.
+
+    It uses the encoder that the file names, unless `encoder` names another copy of it.
+    """
+    try:
+        model = Model.from_bytes(Path(path).read_bytes())
+    except InvalidRequest as error:
+        raise BadInput(f"{path}: {error}") from None
+    if not model.heads:
+        raise BadInput(f"{path}: the task has not learned anything yet")
+    return replace(model, encoder=blocking_encoder(encoder or model.manifest.encoder))
+
+
+def states_of(texts: Iterable[Any]) -> list[Any]:
+    """Raises `BadInput` unless each is a string, a dict or a list."""
+    states = list_of(texts)
+    for place, state in enumerate(states):
+        if not isinstance(state, str | dict | list):
+            raise BadInput(
+                f"text {place} is {clip(repr(state))}, and not a string, a dict or a list"
+            )
+    return states
+
+
+def _tensor(question: int, name: str) -> str:
+    return f"{question}.{_STORED_AS.get(name, name)}"
+
+
+def _is_sound(array: Array) -> bool:
+    """Not NaN, and within what 16 bits hold."""
+    return array.dtype.kind in "iu" or bool((abs(array) < np.finfo(np.float16).max).all())

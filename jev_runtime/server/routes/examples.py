@@ -1,0 +1,51 @@
+"""A task's examples, once they have been sent."""
+
+from typing import Annotated, Any
+
+from fastapi import Path, Query
+
+from jev_runtime.core.questions import Content
+from jev_runtime.protocols import jev
+from jev_runtime.server.access import needs
+from jev_runtime.server.decider.limits import check_length
+from jev_runtime.server.routing import Call, new_router
+from jev_runtime.tasks.examples import NewLabels, OneState, Search
+from jev_runtime.tasks.service import task_name
+
+router = new_router(jev.ErrorResponse)
+
+ExampleId = Annotated[str, Path(pattern="^[0-9a-f]{64}$")]
+
+
+@router.get("/v1/tasks/{name}/examples")
+@needs("review")
+async def list_examples(
+    name: str, call: Call, search: Annotated[Search, Query()]
+) -> dict[str, Any]:
+    """Uploads, corrections and a teacher's answers, each text once with the labels that count."""
+    return await call.tasks().examples.page(task_name(call.tenant, name), search)
+
+
+@router.post("/v1/tasks/{name}/nearest")
+@needs("review")
+async def nearest_examples(name: str, body: OneState, call: Call) -> dict[str, Any]:
+    """The examples that are most like a state, of those that the task has learned from."""
+    examples, settings = call.tasks().examples, call.decider.settings
+    task = task_name(call.tenant, name)
+    assert settings.encoder
+    check_length(len((state := Content.of(body.state)).text), settings.limits)
+    vectors = await call.decider.encode([state])
+    return {"examples": await examples.nearest(task, settings.encoder.model, vectors)}
+
+
+@router.put("/v1/tasks/{name}/examples/{example_id}")
+async def relabel_example(
+    name: str, example_id: ExampleId, body: NewLabels, call: Call
+) -> dict[str, Any]:
+    return await call.tasks().examples.relabel(task_name(call.tenant, name), example_id, body)
+
+
+@router.delete("/v1/tasks/{name}/examples/{example_id}")
+async def delete_example(name: str, example_id: ExampleId, call: Call) -> dict[str, str | bool]:
+    await call.tasks().examples.remove(task_name(call.tenant, name), example_id)
+    return {"id": example_id, "deleted": True}

@@ -1,0 +1,122 @@
+"""Defining tasks, teaching them and moving them."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar, cast
+
+from pydantic import Field
+from starlette.responses import Response
+
+from jev_runtime.core.questions import Overflow
+from jev_runtime.core.validation import Section
+from jev_runtime.learning.definition import Definition, Upload
+from jev_runtime.protocols import jev
+from jev_runtime.server.access import needs
+from jev_runtime.server.body import receive
+from jev_runtime.server.routing import Call, new_router
+from jev_runtime.tasks.service import TaskReply, task_name
+
+router = new_router(jev.ErrorResponse)
+
+Described = TypeVar("Described", bound=Mapping[str, Any])
+Number = Annotated[int, Field(ge=0, lt=10**9)]
+FILE_TYPE = "application/octet-stream"
+
+
+class Learning(Section):
+    overflow: Overflow | None = Field(None, description="As the pool is to be measured with.")
+
+
+class Rollback(Section):
+    version: Number | None = Field(None, description="By default, the one before the serving one.")
+
+
+@router.get("/v1/tasks")
+@needs("decide")
+async def list_tasks(call: Call) -> dict[str, list[TaskReply]]:
+    """The tasks of this key's team."""
+    return {"tasks": [_as_allowed(task, call) for task in await call.tasks().list(call.tenant)]}
+
+
+@router.put("/v1/tasks/{name}")
+async def define_task(name: str, body: Definition, call: Call) -> TaskReply:
+    """Makes a task, or changes it. Examples are kept, as is what unchanged questions learned."""
+    return await call.tasks().define(task_name(call.tenant, name), body, _reads(call))
+
+
+@router.get("/v1/tasks/{name}")
+@needs("decide")
+async def get_task(name: str, call: Call) -> TaskReply:
+    return _as_allowed(await call.tasks().get(task_name(call.tenant, name)), call)
+
+
+@router.delete("/v1/tasks/{name}")
+async def delete_task(name: str, call: Call) -> dict[str, str | bool]:
+    """With all its examples and versions."""
+    await call.tasks().delete(task_name(call.tenant, name))
+    return {"name": name, "deleted": True}
+
+
+@router.post("/v1/tasks/{name}/examples")
+async def add_examples(name: str, body: Upload, call: Call) -> dict[str, int]:
+    """Stores all of them or none. A state that is sent again takes the later labels."""
+    return (await call.tasks().add_examples(task_name(call.tenant, name), body))._asdict()
+
+
+@router.post("/v1/tasks/{name}/learn", status_code=202)
+async def learn_task(name: str, call: Call, body: Learning | None = None) -> TaskReply:
+    """Starts learning. The task's `state` is `learning` until the new version serves."""
+    tasks, task = call.tasks(), task_name(call.tenant, name)
+    reads = call.decider.settings.reads
+    reads = reads.model_copy(update=body.model_dump(exclude_none=True)) if body else reads
+    await tasks.store.request_learning(task, reads.model_dump_json())
+    return await tasks.get(task)
+
+
+@router.get("/v1/tasks/{name}/versions")
+@needs("decide")
+async def list_versions(name: str, call: Call) -> dict[str, Any]:
+    history = await call.tasks().history(task_name(call.tenant, name))
+    return {"versions": [_as_allowed(version, call) for version in history]}
+
+
+@router.get("/v1/tasks/{name}/traffic")
+@needs("decide")
+async def get_traffic(name: str, call: Call) -> dict[str, Any]:
+    """By learned question and hour: its decisions, and how many were accepted or unfamiliar."""
+    return {"hours": await call.tasks().traffic(task_name(call.tenant, name))}
+
+
+@router.post("/v1/tasks/{name}/rollback")
+async def roll_back(name: str, call: Call, body: Rollback | None = None) -> TaskReply:
+    """Serves another of the task's versions."""
+    return await call.tasks().roll_back(
+        task_name(call.tenant, name), body.version if body else None
+    )
+
+
+@router.get("/v1/tasks/{name}/export", response_class=Response)
+async def export_task(name: str, call: Call, version: Number | None = None) -> Response:
+    """One file with a version, by default the serving one, and all the examples."""
+    data = await call.tasks().export(task_name(call.tenant, name), version)
+    return Response(data, media_type=FILE_TYPE)
+
+
+@router.post("/v1/tasks/{name}/import", openapi_extra={"requestBody": {"content": {FILE_TYPE: {}}}})
+async def import_task(name: str, call: Call) -> TaskReply:
+    """Serves an exported file as this task's next version, and adds its examples."""
+    tasks, task, limits = call.tasks(), task_name(call.tenant, name), call.decider.settings.limits
+    data = await receive(call, limits.task_file_bytes, limits.deadline_seconds)
+    return await tasks.import_(task, data, _reads(call))
+
+
+def _reads(call: Call) -> str:
+    return call.decider.settings.reads.model_dump_json()
+
+
+def _as_allowed(described: Described, call: Call) -> Described:
+    """Suspect labels quote examples, which a key that only decides may not read."""
+    if call.key.may("review"):
+        return described
+    hidden: dict[str, Any] = {"suspect_labels": []}
+    quality = {id_: q.model_copy(update=hidden) for id_, q in described["quality"].items()}
+    return cast(Described, {**described, "quality": quality})

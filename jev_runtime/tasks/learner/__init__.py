@@ -1,0 +1,1 @@
+"""LoopScheduler a task's examples into its next version."""

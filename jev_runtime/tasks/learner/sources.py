@@ -1,0 +1,137 @@
+"""Fetches examples, vectors and the pool's answers for learning, and keeps the last two."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_exponential
+
+from jev_runtime.core.answers import Answer, is_complete
+from jev_runtime.core.concurrency import gather_or_cancel
+from jev_runtime.core.digests import digest_of, question_digest
+from jev_runtime.core.errors import CannotRead, Unavailable
+from jev_runtime.core.questions import Content
+from jev_runtime.core.vectors import Array, Vectors, same_encoder
+from jev_runtime.learning.dataset import Dataset
+from jev_runtime.protocols import jev
+from jev_runtime.reading.pools import ServedPool, cache_salt
+from jev_runtime.settings.application import Settings
+from jev_runtime.settings.sections import ReadSettings
+from jev_runtime.tasks.answering import task_reads
+from jev_runtime.tasks.cache import LoadedVersion, load_version
+from jev_runtime.tasks.store.computed import computed_keys, vector_method
+from jev_runtime.tasks.store.decisions import Decisions
+from jev_runtime.tasks.store.queries import TaskName, TaskRow
+from jev_runtime.tasks.store.store import Store
+
+# Small enough to leave room in the queues, and the processor, for live decisions.
+TEXTS_A_CALL, CHARACTERS_A_CALL, POOL_CALLS = 256, 50_000, 4
+
+_retrying = retry(
+    retry=retry_if_exception_type((Unavailable, TimeoutError)),
+    wait=wait_exponential(0.5, max=10),
+    stop=stop_after_delay(300),
+    reraise=True,
+)
+
+
+class Sources:
+    def __init__(self, task: TaskRow, store: Store, pool: ServedPool, settings: Settings) -> None:
+        self._task, self._store, self._pool, self._settings = task, store, pool, settings
+        self.progress: dict[str, Any] = {"step": "starting", "done": 0, "total": 0}
+        self.used: dict[str, set[str]] = {}  # what is worth keeping, by method
+        self._computed: dict[str, dict[str, bytes]] = {}
+        self.decisions = Decisions(store.database, settings.limits)
+        self.encoder = settings.encoder.model if settings.encoder else None
+        self.encoder_languages = pool.encoder_languages
+
+    def begin(self, step: str, total: int = 0) -> None:
+        self.progress = {"step": step, "done": 0, "total": total}
+
+    async def load(self) -> tuple[LoadedVersion, Dataset]:
+        """The version that serves, and all that there is to learn from."""
+        serving = await load_version(self._store, TaskName(self._task.tenant, self._task.name))
+        definition = serving.definition
+        reads = task_reads(ReadSettings.model_validate_json(self._task.reads), definition)
+        request = jev.SystemOneRequest.model_validate(
+            {"state": "", "questions": definition.questions, "degrade": False, "calibrated": False}
+        )
+        self._query = jev.parse(request, {}, reads, self._settings.limits).query
+        self.pool_setup = self._pool.setup(self._query)
+        uploads = await self._store.examples_of(self._task.id)
+        feedback = await self.decisions.feedback_of(self._task.id)
+        return serving, await asyncio.to_thread(
+            Dataset, definition, uploads, feedback, serving.alarms.refuted_at
+        )
+
+    async def vectors(
+        self, texts: Sequence[Content], step: str = "reading the examples"
+    ) -> Vectors:
+        probe = (await _retrying(self._pool.encode)([Content("probe")])).probe
+        method = vector_method(self.encoder, probe)
+        keys = [computed_keys(text)[0] for text in texts]
+        kept = await self._kept(method, keys)
+        # By length, so that a batch needs little padding.
+        missing = {key: text for key, text in zip(keys, texts, strict=True) if key not in kept}
+        due = sorted(missing, key=lambda key: len(missing[key].text), reverse=True)
+        self.begin(step, len(due))
+        while due:
+            count = max(1, min(TEXTS_A_CALL, CHARACTERS_A_CALL // (len(missing[due[0]].text) + 1)))
+            chunk, due = due[:count], due[count:]
+            vectors = await _retrying(self._pool.encode)([missing[key] for key in chunk])
+            if not same_encoder(vectors.probe, probe):
+                raise Unavailable("the encoder changed during learning; learn again")
+            # As precise as a stored version, so that what is measured is what will serve.
+            rows = (row.astype(np.float16).tobytes() for row in vectors.rows)
+            kept |= await self._keep(method, dict(zip(chunk, rows, strict=True)))
+        matrix = np.frombuffer(b"".join(kept[key] for key in keys), np.float16)
+        return Vectors(matrix.reshape(len(keys), -1).astype(np.float32), probe)
+
+    async def pool_answers(self, id_: str, states: Sequence[Content], step: str) -> Array:
+        """Its probabilities. A state that it cannot read gets zeros."""
+        question = self._query.questions[id_]
+        method = digest_of([self.pool_setup, question_digest(question)])
+        keys = [computed_keys(state)[1] for state in states]
+        kept, room = await self._kept(method, keys), asyncio.Semaphore(POOL_CALLS)
+        missing = {key: state for key, state in zip(keys, states, strict=True) if key not in kept}
+        self.begin(step, len(missing))
+
+        async def ask(key: str) -> None:
+            async with room:
+                answer = await self._ask(id_, missing[key])
+            found = (
+                answer.probabilities
+                if answer and is_complete(answer.certainty.reason, answer.certainty.source)
+                else [0] * len(question.options)
+            )
+            kept.update(await self._keep(method, {key: np.array(found, float).tobytes()}))
+
+        await gather_or_cancel(map(ask, missing))
+        return np.frombuffer(b"".join(kept[key] for key in keys)).reshape(-1, len(question.options))
+
+    @_retrying
+    async def _ask(self, id_: str, state: Content) -> Answer | None:
+        name = self._settings.default_pool.served_name
+        salt = cache_salt(bytes.fromhex(self._task.tenant), None)
+        context = replace(self._query.context, state=state, pool=name, cache_salt=salt)
+        query = replace(self._query, context=context, questions={id_: self._query.questions[id_]})
+        try:
+            decision = await self._pool.ask(query, [id_])
+        except CannotRead:
+            return None
+        if decision.lost_escalation:
+            raise Unavailable(decision.warnings[-1])
+        return decision.answers[id_]
+
+    async def _kept(self, method: str, keys: Sequence[str]) -> dict[str, bytes]:
+        self.used.setdefault(method, set()).update(keys)
+        if method not in self._computed:
+            self._computed[method] = await self._store.computed_by(self._task.id, method)
+        return self._computed[method]
+
+    async def _keep(self, method: str, values: dict[str, bytes]) -> dict[str, bytes]:
+        await self._store.keep_computed(self._task.id, method, values)
+        self.progress["done"] += len(values)
+        return values

@@ -1,0 +1,133 @@
+"""Takes tasks that want to learn from the store, and publishes what they learn."""
+
+import asyncio
+import json
+import logging
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import count
+from typing import get_args
+
+from jev_runtime.core.concurrency import gather_or_cancel
+from jev_runtime.core.errors import CannotRead, JevError, Unavailable
+from jev_runtime.learning.fitting import fit_encoded
+from jev_runtime.learning.manifest import Manifest
+from jev_runtime.reading.decide import Backend
+from jev_runtime.reading.pools import served_pools
+from jev_runtime.scheduling.priority import is_bulk
+from jev_runtime.settings.application import Settings
+from jev_runtime.tasks.cache import POLL_S
+from jev_runtime.tasks.drift import Alarms, Kind
+from jev_runtime.tasks.learner.comparison import Comparison
+from jev_runtime.tasks.learner.promotion import judge
+from jev_runtime.tasks.learner.ranking import rank
+from jev_runtime.tasks.learner.sources import Sources
+from jev_runtime.tasks.store.decisions import Decisions
+from jev_runtime.tasks.store.queries import TaskRow
+from jev_runtime.tasks.store.store import Store
+
+LOOK_S = 0.25
+RENEW_S = 1.0
+AT_ONCE = 2  # so that one long task does not hold up all the others
+ALARM_TURNS, EXPIRY_TURNS = 3, 60  # of about a second
+logger = logging.getLogger(__name__)
+
+
+class Worker:
+    def __init__(
+        self,
+        settings: Settings,
+        backend: Backend,
+        store: Store,
+        report: Callable[[str, float], None],
+    ) -> None:
+        """`report` is told each run's outcome and its seconds."""
+        self._settings, self._store, self._report = settings, store, report
+        self._pool = served_pools(settings, backend)[settings.default_pool.served_name]
+        self.drifting: dict[str, int] = {}  # tasks, by the kind of their alarm
+
+    async def run(self) -> None:
+        """Until it is cancelled."""
+        is_bulk.set(True)
+        await gather_or_cancel([self._keep_house(), *(self._take_turns() for _ in range(AT_ONCE))])
+
+    async def _keep_house(self) -> None:
+        decisions = Decisions(self._store.database, self._settings.limits)
+        for turn in count():
+            with suppress(Unavailable):
+                for id_ in await self._store.due_to_learn(self._settings.relearn):
+                    await self._store.start_by_itself(id_, self._settings.relearn)
+                if turn % ALARM_TURNS == 0:
+                    self.drifting = await asyncio.to_thread(
+                        _drifting, await self._store.with_alarms()
+                    )
+                if turn % EXPIRY_TURNS == 0:
+                    await decisions.expire()
+            await asyncio.sleep(4 * LOOK_S)
+
+    async def _take_turns(self) -> None:
+        while True:
+            with suppress(Unavailable):
+                for id_ in await self._store.waiting():
+                    if task := await self._store.claim(id_):
+                        await self._learn(task)
+            await asyncio.sleep(LOOK_S)
+
+    async def _learn(self, task: TaskRow) -> None:
+        sources = Sources(task, self._store, self._pool, self._settings)
+        started, error = time.monotonic(), None
+        work = asyncio.create_task(self._publish(task, sources))
+        try:
+            while not (await asyncio.wait([work], timeout=RENEW_S))[0]:
+                with suppress(Unavailable):
+                    if not await self._store.renew(task, json.dumps(sources.progress)):
+                        return self._report("cancelled", time.monotonic() - started)
+            await work
+        except JevError as failure:
+            error = str(failure.args[0] if isinstance(failure, CannotRead) else failure)
+        except Exception as failure:  # one task's trouble must not stop the learner
+            logger.exception("Learning failed")
+            error = f"learning failed with {type(failure).__name__}"
+        finally:
+            work.cancel()
+        del sources, work  # with all the vectors
+        self._report("failed" if error else "learned", time.monotonic() - started)
+        return await self._store.release(task, error)
+
+    async def _publish(self, task: TaskRow, sources: Sources) -> None:
+        serving, dataset = await sources.load()
+        vectors = await sources.vectors(dataset.texts)
+        fitted = await asyncio.to_thread(
+            fit_encoded, dataset, vectors, sources.encoder, sources.encoder_languages, sources.begin
+        )
+        model = fitted.model
+        if not dataset.definition.teacher:  # a teacher gets all that the head is unsure of anyway
+            for id_, evaluation in fitted.evaluations.items():
+                comparison = Comparison(sources, dataset, id_, evaluation)
+                model = model.with_learned({id_: await comparison.run(model.manifest.learned[id_])})
+        serves, note = await asyncio.to_thread(
+            judge,
+            fitted._replace(model=model),
+            serving,
+            dataset,
+            vectors.rows,
+            bool(task.automatic),
+        )
+        stored = await asyncio.to_thread(model.stored)
+        await self._store.publish(task, stored, "learned" if serves else "rejected", note)
+        # The task is `ready` only once every ingress has it. Even a rejected head has seen the
+        # newest labels, and so knows best which are still lacking.
+        await asyncio.gather(rank(sources, task.id, model), asyncio.sleep(2 * POLL_S))
+        await self._store.prune_computed(task.id, sources.used)
+
+
+def _drifting(tasks: Sequence[TaskRow]) -> dict[str, int]:
+    counts = dict.fromkeys(get_args(Kind), 0)
+    for task in tasks:
+        certified_from = Manifest.model_validate_json(task.manifest).certified_from
+        for kind in {
+            a.kind for a in Alarms.parse(task.alarms).raised(task.version, certified_from)
+        }:
+            counts[kind] += 1
+    return counts
