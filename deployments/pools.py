@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from ray.serve.handle import DeploymentHandle
 
@@ -56,10 +56,9 @@ class Pools:
 
     async def think(self, context: Context, questions: Sequence[Question], tokens: int) -> Thought:
         route = _route(context, questions)
-        thought: Thought = await self._call(
-            context.pool, "think", route, context, questions, tokens
+        return cast(
+            Thought, await self._call(context.pool, "think", route, context, questions, tokens)
         )
-        return thought
 
     async def read_raw(self, ask: RawAsk) -> RawRead:
         route = Route(_digest(ask.cache_salt, ask.turns[0][1][:PREFIX_CHARACTERS]))

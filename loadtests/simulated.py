@@ -130,9 +130,6 @@ class SimulatedEncoder:
         places = [[zlib.crc32(w.encode()) % 4096 for w in (some * 3)[:3]] for some in words]
         return Vectors(unit(self._words[places].sum(axis=1)), unit(self._words[0]))
 
-    def close(self) -> None:
-        """It holds nothing."""
-
 
 def _read(context: Context, question: Question, draw: int) -> Read:
     count = len(question.options)

@@ -6,10 +6,12 @@ Seeds come from the content alone, so the same request always makes the same dra
 import hashlib
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-from jev_runtime.core.questions import Content, Question
+from jev_runtime.core.answers import Usage
+from jev_runtime.core.questions import Content, Context, Question
+from jev_runtime.core.reads import Ask, Read, ReadSet, Round
 
 Order = tuple[int, ...]  # for each place in the prompt, the index of the option shown there
 
@@ -37,7 +39,7 @@ def order_count(question: Question) -> int:
 
 def option_order(question: Question, seed: bytes, draw: int) -> Order:
     """No order comes twice until all have been used."""
-    orders = _distinct_orders(len(question.options), seed)
+    orders = _all_orders(len(question.options), seed)
     return next(islice(orders, draw % order_count(question), None))
 
 
@@ -50,7 +52,7 @@ def noise_token(seed: bytes, draw: int, vocabulary_size: int) -> int:
     return next(reversed(used))
 
 
-def _distinct_orders(size: int, seed: bytes) -> Iterator[Order]:
+def _all_orders(size: int, seed: bytes) -> Iterator[Order]:
     order = tuple(range(size))
     yield order
 
@@ -70,3 +72,23 @@ def _distinct_orders(size: int, seed: bytes) -> Iterator[Order]:
         if order not in seen:
             seen.add(order)
             yield order
+
+
+def distinct_orders(context: Context, asks: Sequence[Ask]) -> Iterator[tuple[int, Order]]:
+    """Each ask's index with each of its orders, for an engine that has no noise to vary."""
+    base = state_seed(context.state)
+    for index, ask in enumerate(asks):
+        seed = question_seed(base, ask.question)
+        for draw in range(ask.draws.start, min(ask.draws.stop, order_count(ask.question))):
+            yield index, option_order(ask.question, seed, draw)
+
+
+def round_of(asks: Sequence[Ask], made: Iterable[tuple[int, Read, Usage]]) -> Round:
+    """Gathers the reads of `distinct_orders` by their ask's index."""
+    reads: list[list[Read]] = [[] for _ in asks]
+    total = Usage()
+    for index, read, usage in made:
+        reads[index].append(read)
+        total += usage
+    spent = (ask.draws.stop >= order_count(ask.question) for ask in asks)
+    return Round(tuple(map(ReadSet, map(tuple, reads), spent)), total)

@@ -96,10 +96,8 @@ class Dataset:
         *columns, trains, tests = map(np.array, zip(*found, strict=True))
         rows, names = Rows(*columns), len(self.texts) + np.arange(len(options))
         self.texts += map(Content, option_texts(question))
-        free, max_error = (
-            trains & ~np.isin(rows.hashes, rows.hashes[tests]),
-            self.definition.max_error,
-        )
+        free = trains & ~np.isin(rows.hashes, rows.hashes[tests])
+        max_error = self.definition.max_error
         if max_error and tests.sum() >= rows_to_certify(max_error, CONFIDENCE) and free.any():
             return Split(rows[free], rows[tests], names, int(trains.sum()))
         # Nothing could be certified, so all may train.

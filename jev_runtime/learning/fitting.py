@@ -18,16 +18,14 @@ from jev_runtime.learning.certification import certify
 from jev_runtime.learning.dataset import Dataset, Rows
 from jev_runtime.learning.definition import Definition, LabelledState, examples_of
 from jev_runtime.learning.examples import Example
-from jev_runtime.learning.head import Head
+from jev_runtime.learning.head import Head, TagHead
 from jev_runtime.learning.manifest import ALWAYS, Guarantee, Learned, Manifest, Quality
 from jev_runtime.learning.metrics import Predictions
 from jev_runtime.learning.model import Model, states_of
 from jev_runtime.learning.ngrams import ngrams_of
 from jev_runtime.learning.predictor import Encoded, predict_question
 from jev_runtime.learning.report import accuracy_fields, diagnose, examples_needed
-from jev_runtime.learning.tag_training import train_tags
-from jev_runtime.learning.tags import TagHead
-from jev_runtime.learning.training import Features, Trained, train
+from jev_runtime.learning.training import Features, Trained, train, train_tags
 from jev_runtime.settings.sections import LimitSettings
 
 LANGUAGE_ROWS = 5000  # enough to find a task's languages by
@@ -62,10 +60,8 @@ def fit(
     means no label. Without `questions`, booleans make a yes/no question, lists a set, and anything
     else a choice. `settings` are those of a task's definition, such as `max_error`.
     """
-    states, only = (
-        states_of(texts),
-        next(iter(questions)) if questions and len(questions) == 1 else LABEL,
-    )
+    states = states_of(texts)
+    only = next(iter(questions)) if questions and len(questions) == 1 else LABEL
     given = labels if isinstance(labels, Mapping) or hasattr(labels, "columns") else {only: labels}
     columns = {id_: list_of(given[id_]) for id_ in getattr(given, "columns", given)}
     asked = questions or {id_: _question_for(column) for id_, column in columns.items()}

@@ -60,13 +60,17 @@ class Head:
         """By text, option and kind of score."""
         nearest = np.maximum.reduceat(similarity[:, self.members], self.starts, axis=1)
         named = similarity[:, self.members[self._ends - 1]]
-        weighted = (tf_idf(text, self.vocabulary, self.idf) for text in ngrams)
-        by_ngrams = np.array([weights @ self.ngram_weights[places] for places, weights in weighted])
         level = vectors @ self.level[:-1] + self.level[-1]
         distance = np.arange(len(self.starts), dtype=np.float32) - level[:, None]
         linear = vectors @ self.vector_weights[:-1] + self.vector_weights[-1]
         return np.stack(
-            [linear, nearest * self.scale, named * self.scale, by_ngrams, -(distance**2) / 2],
+            [
+                linear,
+                nearest * self.scale,
+                named * self.scale,
+                _ngram_logits(self, ngrams),
+                -(distance**2) / 2,
+            ],
             axis=-1,
         )
 
@@ -100,6 +104,11 @@ class Head:
             raise ValueError("a head's examples do not fit its options")
 
 
+def _ngram_logits(head: Any, ngrams: Sequence[Ngrams]) -> Array:
+    weighted = (tf_idf(text, head.vocabulary, head.idf) for text in ngrams)
+    return np.array([weights @ head.ngram_weights[places] for places, weights in weighted])
+
+
 def check_arrays(
     head: Any, shapes: Mapping[str, tuple[int, ...]], options: int, exemplars: Array
 ) -> None:
@@ -117,3 +126,50 @@ def check_arrays(
 def softmax(logits: Array) -> Array:
     weights = np.exp(logits - logits.max(axis=1, keepdims=True))
     return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+
+@dataclass(frozen=True)
+class TagHead:
+    """For a `set` question: a probability and a threshold for each tag."""
+
+    vector_weights: Array  # by dimension and tag; the last row is the bias
+    members: Array  # the rows of the exemplars that are its examples, and then the tags' names
+    vocabulary: Array
+    idf: Array
+    ngram_weights: Array  # by n-gram and tag
+    mix: Array  # the weights of `scores`
+    thresholds: Array
+    untaught: Array  # 1 for a tag that no example has
+
+    def predict(
+        self, vectors: Array, similarity: Array, ngrams: Sequence[Ngrams]
+    ) -> tuple[Array, Array]:
+        """Each text's probabilities, and its cosine to the nearest example."""
+        logits = self.scores(vectors, similarity, ngrams) @ self.mix
+        return sigmoid(logits), similarity[:, self.members].max(axis=1)
+
+    def scores(self, vectors: Array, similarity: Array, ngrams: Sequence[Ngrams]) -> Array:
+        """By text, tag and kind: the linear model's logit, the similarity to the name, and 1."""
+        linear = (
+            vectors @ self.vector_weights[:-1]
+            + self.vector_weights[-1]
+            + _ngram_logits(self, ngrams)
+        )
+        named = similarity[:, self.members[-len(self.thresholds) :]]
+        named = named - named.mean(axis=1, keepdims=True)
+        return np.stack([linear, named, np.ones_like(named)], axis=-1).astype(float)
+
+    def check(self, options: int, exemplars: Array) -> None:
+        """Raises ValueError unless `predict` will work, since a file may hold anything."""
+        shapes = {
+            "vector_weights": (exemplars.shape[1] + 1, options),
+            "members": (max(options, self.members.size),),
+            "mix": (3,),
+            "thresholds": (options,),
+            "untaught": (options,),
+        }
+        check_arrays(self, shapes, options, exemplars)
+
+
+def sigmoid(logits: Array) -> Array:
+    return np.asarray(1 / (1 + np.exp(-logits.clip(-30, 30))))

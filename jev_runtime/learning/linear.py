@@ -9,9 +9,8 @@ from scipy.optimize import minimize
 from scipy.sparse import csr_array
 
 from jev_runtime.core.vectors import Array
-from jev_runtime.learning.head import softmax
+from jev_runtime.learning.head import sigmoid, softmax
 from jev_runtime.learning.ngrams import Ngrams, tf_idf
-from jev_runtime.learning.tags import sigmoid
 
 MAX_NGRAMS, MAX_WEIGHTS = 50_000, 2_000_000
 BATCH, EPOCHS, RATE = 64, 6, 4.0

@@ -20,10 +20,9 @@ from jev_runtime.files.frames import list_of
 from jev_runtime.files.outputs import replacing
 from jev_runtime.learning.definition import Definition
 from jev_runtime.learning.examples import Example, Feedback
-from jev_runtime.learning.head import Head
+from jev_runtime.learning.head import Head, TagHead
 from jev_runtime.learning.manifest import Learned, Manifest
 from jev_runtime.learning.predictor import Encoded, Prediction, predict_question
-from jev_runtime.learning.tags import TagHead
 from jev_runtime.learning.task_file import MAX_NESTING, StoredModel, TaskFile
 from jev_runtime.protocols import jev
 

@@ -10,10 +10,9 @@ from jev_runtime.core.answers import Answer, Certainty, entropy
 from jev_runtime.core.languages import Languages, language_of
 from jev_runtime.core.questions import Content
 from jev_runtime.core.vectors import Array
-from jev_runtime.learning.head import Head
+from jev_runtime.learning.head import Head, TagHead
 from jev_runtime.learning.manifest import Learned
 from jev_runtime.learning.ngrams import Ngrams, ngrams_of
-from jev_runtime.learning.tags import TagHead
 
 SURE = 0.8  # the least probability of a `confident` answer, where nothing is certified
 

@@ -46,10 +46,8 @@ def states_of(request: BatchRequest, limits: LimitSettings) -> list[Content | Re
 
 def check_size(query: Query, states: int) -> None:
     options = sum(len(question.options) for question in query.questions.values())
-    most, wording = (
-        max(1, MOST_PROBABILITIES // options),
-        f"{{}} states have {options} options each",
-    )
+    most = max(1, MOST_PROBABILITIES // options)
+    wording = f"{{}} states have {options} options each"
     check_limit(("states",), wording, states, most, "states")
 
 

@@ -1,7 +1,6 @@
 """When the encoder helps a pool: with too many options, and with a language that it lacks."""
 
 from collections.abc import Sequence
-from typing import Protocol
 
 from msgspec import Struct
 
@@ -9,20 +8,12 @@ from jev_runtime.core.concurrency import gather_or_cancel
 from jev_runtime.core.errors import CannotRead, Excess
 from jev_runtime.core.languages import Language, Languages
 from jev_runtime.core.questions import MAX_OPTIONS, Content, Context, Question, option_texts
-from jev_runtime.core.vectors import Array, Vectors
+from jev_runtime.core.vectors import Array
+from jev_runtime.engines.encoder.settings import Encoder
 from jev_runtime.reading.shortlists import Shortlist
 
 # Of a state that is compared with options. A vector of more would say little, and take long.
 MOST_CHARACTERS = 32_000
-
-
-class Matcher(Protocol):
-    async def encode(self, texts: Sequence[Content]) -> Vectors: ...
-
-    async def match(
-        self, state: Content, vector: Array, options: Sequence[str], cache_salt: str | None
-    ) -> list[float]:
-        """The encoder's similarity of the state to each option."""
 
 
 class Assistance(Struct, frozen=True):
@@ -50,7 +41,7 @@ class Assistance(Struct, frozen=True):
         self,
         questions: Sequence[Question],
         context: Context,
-        encoder: Matcher,
+        encoder: Encoder,
         vectors: dict[Content, Array],
     ) -> list[Shortlist]:
         """`vectors` are those that the decision has already, and gain the state's."""

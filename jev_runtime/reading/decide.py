@@ -9,10 +9,11 @@ from msgspec.structs import replace
 
 from jev_runtime.core.answers import Answer, Decision, Usage
 from jev_runtime.core.errors import CannotRead, Overloaded, Unavailable
-from jev_runtime.core.query import Policy, Query, stages
+from jev_runtime.core.query import Policy, Query
 from jev_runtime.core.questions import Context, Question
 from jev_runtime.core.reads import Ask, RawAsk, RawRead, Read, Round, Thought
-from jev_runtime.reading.assistance import Assistance, Matcher, check_readable, unknown_language
+from jev_runtime.engines.encoder.settings import Encoder
+from jev_runtime.reading.assistance import Assistance, check_readable, unknown_language
 from jev_runtime.reading.coordination import (
     AnswerSet,
     FirstReads,
@@ -20,7 +21,7 @@ from jev_runtime.reading.coordination import (
     first_reads,
     reason_for,
 )
-from jev_runtime.reading.dependencies import ready_to_ask
+from jev_runtime.reading.dependencies import due_by_stage
 from jev_runtime.reading.escalation import Escalation
 from jev_runtime.reading.plans import Plan, plan_reads
 from jev_runtime.reading.shortlists import NO_STATE
@@ -31,7 +32,7 @@ OPTIONAL_SHARE = 0.9
 Answers = dict[Question, Answer]
 
 
-class Backend(Matcher, Protocol):
+class Backend(Encoder, Protocol):
     """The models and the coordinator. Every method may raise `CannotRead` or `Unavailable`."""
 
     def replicas(self, pool: str) -> int: ...
@@ -64,15 +65,12 @@ async def decide(
         run = _Run(query, backend, ladder if query.escalate else (), seconds, assistance)
         if query.think:
             await run.think()
-        for stage in stages(query.questions, query.links):
-            asked = ready_to_ask(stage, query.questions, query.links, answers)
-            answers |= {id_: query.known[id_] for id_ in asked if id_ in query.known}
-            if asked := {id_: question for id_, question in asked.items() if id_ not in answers}:
-                plan = await run.plan(asked.values())
-                found = await run.read(plan)
-                for second_look in run.second_looks():
-                    found |= await second_look(found)
-                answers |= {id_: plan.answer(question, found) for id_, question in asked.items()}
+        for asked in due_by_stage(query, answers):
+            plan = await run.plan(asked.values())
+            found = await run.read(plan)
+            for second_look in run.second_looks():
+                found |= await second_look(found)
+            answers |= {id_: plan.answer(question, found) for id_, question in asked.items()}
     return run.decision(answers)
 
 

@@ -1,11 +1,21 @@
 """`depends_on` and `ask_if`: the order in which questions are asked, and what each one sees."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
 from jev_runtime.core.answers import Answer
+from jev_runtime.core.query import Query, stages
 from jev_runtime.core.questions import Content, Links, Option, Question
+
+
+def due_by_stage(query: Query, answers: dict[str, Answer]) -> Iterator[dict[str, Question]]:
+    """Each stage's questions that need a read. The caller adds their answers to `answers`."""
+    for stage in stages(query.questions, query.links):
+        asked = ready_to_ask(stage, query.questions, query.links, answers)
+        answers |= {id_: query.known[id_] for id_ in asked if id_ in query.known}
+        if due := {id_: question for id_, question in asked.items() if id_ not in answers}:
+            yield due
 
 
 def ready_to_ask(

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from jev_runtime.core.answers import Answer, Decision, Usage
 from jev_runtime.core.concurrency import gather_or_cancel
 from jev_runtime.core.errors import CannotRead
-from jev_runtime.core.query import Query, stages
+from jev_runtime.core.query import Query
 from jev_runtime.core.questions import Content, Question, option_texts
 from jev_runtime.core.vectors import Array, Vectors
-from jev_runtime.reading.dependencies import ready_to_ask
+from jev_runtime.reading.dependencies import due_by_stage
 from jev_runtime.reading.passages import Passages
 
 MOST_ENCODED = 256  # passages for one question; of more, those with the most of its words
@@ -41,10 +41,7 @@ async def decide_selecting(
     whole_first = share > 0.5
     answers: dict[str, Answer] = {}
     parts: list[Decision] = []
-    for stage in stages(query.questions, query.links):
-        asked = ready_to_ask(stage, query.questions, query.links, answers)
-        answers |= {id_: query.known[id_] for id_ in asked if id_ in query.known}
-        due = {id_: question for id_, question in asked.items() if id_ not in answers}
+    for due in due_by_stage(query, answers):
         decided = await selection.decide_each(due, characters, whole_first)
         answers |= {id_: part.answers[id_] for id_, part in zip(due, decided, strict=True)}
         parts += decided

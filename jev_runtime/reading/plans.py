@@ -11,7 +11,8 @@ from jev_runtime.core.query import Policy
 from jev_runtime.core.questions import Content, Context, Question
 from jev_runtime.core.reads import Read, ReadSet
 from jev_runtime.core.vectors import Array
-from jev_runtime.reading.assistance import Assistance, Matcher, check_readable, unknown_language
+from jev_runtime.engines.encoder.settings import Encoder
+from jev_runtime.reading.assistance import Assistance, check_readable, unknown_language
 from jev_runtime.reading.resampling import conclude
 from jev_runtime.reading.sets import set_answer, tag_question
 from jev_runtime.reading.shortlists import Shortlist
@@ -71,7 +72,7 @@ async def plan_reads(
     questions: Iterable[Question],
     context: Context,
     assistance: Assistance | None,
-    encoder: Matcher,
+    encoder: Encoder,
     vectors: dict[Content, Array],
 ) -> Plan:
     plan = Plan(list(dict.fromkeys(questions)))

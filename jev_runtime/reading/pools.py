@@ -81,17 +81,17 @@ class ServedPool:
         profiles = [profile.value for profile in self._profiles] if query.calibrated else []
         decision = await self._decide(query, ladder)
         if not query.calibrated:
-            return replace(decision, setup=setup_of(query, self, steps))
-        return (
-            apply_profiles(decision, query, self, profiles, measured, steps)
-            if profiles
-            else decision
+            return replace(decision, setup=setup_of(query, self.identity, steps))
+        if not profiles:
+            return decision
+        return apply_profiles(
+            decision, query, setup_of(query, self.identity, steps), profiles, measured
         )
 
     def setup(self, query: Query) -> Setup:
         """All that shapes its answers to a task's question."""
         alone = replace(query, links={})  # no learned question sees another's answer
-        return setup_of(alone, self, self._steps[: len(self._sure_ladder)])
+        return setup_of(alone, self.identity, self._steps[: len(self._sure_ladder)])
 
     async def _decide(self, query: Query, ladder: Sequence[Escalation]) -> Decision:
         if query.known.keys() == query.questions.keys() and not (query.links or query.think):

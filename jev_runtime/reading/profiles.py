@@ -1,7 +1,7 @@
 """Calibration profiles: their stored format, and how the service applies them. Pure."""
 
 from collections.abc import Container, Iterable, Mapping, Sequence
-from typing import Annotated, Any, Literal, Protocol
+from typing import Annotated, Any, Literal
 
 from msgspec import to_builtins
 from msgspec.structs import replace
@@ -18,11 +18,6 @@ from jev_runtime.reading.assistance import is_shortlisted
 # Raise this with any change to a prompt, the draws or the stopping rule. Whatever was certified
 # under another number is then out of date.
 READ_METHOD = 3
-
-
-class Identified(Protocol):
-    @property
-    def identity(self) -> Setup: ...
 
 
 class Calibrated(BaseModel):
@@ -51,7 +46,7 @@ class Profile(BaseModel):
             raise ValueError(f"not a profile that this release reads: {describe(error)}") from None
 
 
-def setup_of(query: Query, pool: Identified, escalation: Sequence[Any] = ()) -> Setup:
+def setup_of(query: Query, pool: Setup, escalation: Sequence[Any]) -> Setup:
     """All that shapes an answer, besides the state and the question. Part of the stored format."""
     context, policy = query.context, query.policy
     depends_on_others = context.joint or query.think or query.links
@@ -69,7 +64,7 @@ def setup_of(query: Query, pool: Identified, escalation: Sequence[Any] = ()) -> 
     )
     return {
         "method": READ_METHOD,
-        **pool.identity,
+        **pool,
         "instructions": digest_of(context.instructions.text),
         "layout": context.layout,
         "joint": context.joint,
@@ -94,12 +89,10 @@ def setup_of(query: Query, pool: Identified, escalation: Sequence[Any] = ()) -> 
 def apply_profiles(
     decision: Decision,
     query: Query,
-    pool: Identified,
+    setup: Setup,
     profiles: Iterable[Profile],
-    skip: Container[str] = (),
-    escalation: Sequence[Any] = (),
+    skip: Container[str],
 ) -> Decision:
-    setup, profiles = setup_of(query, pool, escalation), list(profiles)
     answers, warnings = dict(decision.answers), list(decision.warnings)
     for id_, answer in decision.answers.items():
         question = query.questions[id_]

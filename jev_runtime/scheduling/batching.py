@@ -69,10 +69,7 @@ class Batcher(Generic[Item, Result]):
         self._threads = ThreadPoolExecutor(workers, "model")
         self._due = False
 
-    async def submit(self, item: Item, length: int, caller: object) -> Result:
-        return await self.enqueue(item, length, caller)
-
-    def enqueue(self, item: Item, length: int, caller: object) -> asyncio.Future[Result]:
+    def submit(self, item: Item, length: int, caller: object) -> asyncio.Future[Result]:
         loop = asyncio.get_running_loop()
         result: asyncio.Future[Result] = loop.create_future()
         waiter = _Waiter(item, length, result)

@@ -1,15 +1,18 @@
 """Who may call a route, and how often: keys, roles, rates and a fair share of the ingress."""
 
+import ipaddress
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from fnmatch import fnmatchcase
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.routing import Match, Router
 from starlette.types import Receive, Scope, Send
 
-from jev_runtime.core.errors import Overloaded, RequestError
+from jev_runtime.core.errors import Overloaded, RequestError, clip
 from jev_runtime.scheduling.admission import FairQueue, current_key
 from jev_runtime.scheduling.priority import LoopScheduler
 from jev_runtime.settings.keys import NO_KEY, Key, Keys, Role
@@ -105,3 +108,31 @@ def _check_role(key: Key, endpoint: Any) -> None:
     if not key.may(role):
         message = f"this needs a key with the role {role}, and this one has {key.role}"
         raise RequestError(403, "permission_error", message)
+
+
+# Nobody can register these, so nobody else can point one at this service.
+PRIVATE_NAMES = ("*.localhost", "*.local", "*.internal", "*.svc")
+
+
+def refuse_other_sites(headers: Headers, allowed_hosts: Sequence[str]) -> None:
+    """Without keys, whoever reaches the service may use tasks, but not a page that they visit."""
+    host, origin = headers.get("host", "").lower(), headers.get("origin")
+    foreign = origin is not None and origin.lower().partition("://")[2] != host
+    if foreign or headers.get("sec-fetch-site") in ("cross-site", "same-site"):
+        raise RequestError(403, "permission_error", "a page from another site may not use tasks")
+    # A site that points its own name at this address passes for the same origin.
+    if not _is_ours(host, allowed_hosts):
+        message = (
+            f"to use tasks as {clip(host)!r}, set API keys, or add its name to `allowed_hosts`"
+        )
+        raise RequestError(403, "permission_error", message)
+
+
+def _is_ours(host: str, allowed_hosts: Sequence[str]) -> bool:
+    with suppress(ValueError):
+        name = urlsplit(f"//{host}").hostname or ""
+        patterns = (*PRIVATE_NAMES, *allowed_hosts)
+        if "." not in name or any(fnmatchcase(name, pattern.lower()) for pattern in patterns):
+            return True
+        return bool(ipaddress.ip_address(name))
+    return False

@@ -18,11 +18,11 @@ from jev_runtime.core.answers import Decision
 from jev_runtime.core.errors import RequestError
 from jev_runtime.core.validation import invalid_request, validate
 from jev_runtime.protocols.fields import Parsed, names_task
+from jev_runtime.server.access import refuse_other_sites
 from jev_runtime.server.body import Body, read_body
 from jev_runtime.server.decider.decider import Decider
-from jev_runtime.server.decider.target import Target
+from jev_runtime.server.decider.prepared import Target
 from jev_runtime.server.metrics import Metrics
-from jev_runtime.server.sites import refuse_other_sites
 from jev_runtime.settings.keys import Key
 from jev_runtime.tasks.service import Tasks
 

@@ -15,10 +15,8 @@ from jev_runtime.learning.definition import Label, labels_of
 from jev_runtime.learning.examples import Example, Feedback, by_precedence
 from jev_runtime.learning.manifest import Manifest
 from jev_runtime.protocols.fields import Text
-from jev_runtime.settings.sections import LimitSettings
 from jev_runtime.tasks.store.computed import computed_keys, stored_keys, vector_method
 from jev_runtime.tasks.store.decisions import Decisions
-from jev_runtime.tasks.store.examples import ExampleChanges
 from jev_runtime.tasks.store.queries import TaskName
 from jev_runtime.tasks.store.store import Store
 
@@ -51,9 +49,8 @@ class OneState(Section):
 
 
 class ExampleService:
-    def __init__(self, store: Store, limits: LimitSettings) -> None:
-        self._store, self._decisions = store, Decisions(store.database, limits)
-        self._changes = ExampleChanges(store.database, limits)
+    def __init__(self, store: Store, decisions: Decisions) -> None:
+        self._store, self._decisions = store, decisions
 
     async def page(self, name: TaskName, search: Search) -> dict[str, Any]:
         every = await self._all((await self._store.task(name)).id)
@@ -78,11 +75,11 @@ class ExampleService:
     async def relabel(self, name: TaskName, key: str, given: NewLabels) -> dict[str, Any]:
         manifest = Manifest.model_validate_json((await self._store.task(name)).manifest)
         labels = labels_of(given.labels, manifest.definition)
-        await self._changes.relabel(name, key, labels)
+        await self._decisions.relabel(name, key, labels)
         return {"id": key, "labels": labels}
 
     async def remove(self, name: TaskName, key: str) -> None:
-        await self._changes.remove(name, key, stored_keys)
+        await self._decisions.remove_example(name, key, stored_keys)
 
     async def _all(self, task: str) -> list[Shown]:
         uploads, feedback = self._store.examples_of(task), self._decisions.feedback_of(task)

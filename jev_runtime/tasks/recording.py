@@ -68,10 +68,8 @@ class Recorder:
         for id_, (_, head, _) in outcomes.items():
             if head:
                 certainty, option = head.certainty, likeliest(head.probabilities)
-                sure, unfamiliar = (
-                    certainty.verdict == "confident",
-                    certainty.reason == "unfamiliar",
-                )
+                sure = certainty.verdict == "confident"
+                unfamiliar = certainty.reason == "unfamiliar"
                 batch.seen.append(Observation(id_, option, sure, unfamiliar))
         id_ = new_id(now)
         if definition.follows:

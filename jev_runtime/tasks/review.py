@@ -78,12 +78,10 @@ class Review:
     def __init__(
         self, store: Store, decisions: Decisions, recorder: Recorder, limits: LimitSettings
     ) -> None:
-        self._store, self._decisions, self._recorder, self._limits = (
-            store,
-            decisions,
-            recorder,
-            limits,
-        )
+        self._store = store
+        self._decisions = decisions
+        self._recorder = recorder
+        self._limits = limits
 
     async def page(self, name: TaskName, filters: Filters) -> dict[str, Any]:
         """Only a null `next` marks the end, since a narrow filter can leave a page short."""

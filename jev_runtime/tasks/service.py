@@ -43,7 +43,7 @@ class Tasks:
         self.cache = VersionCache(self.store, limits.task_memory_bytes)
         self.recorder = Recorder(self.decisions, limits.record_queue_bytes)
         self.review = Review(self.store, self.decisions, self.recorder, limits)
-        self.examples = ExampleService(self.store, limits)
+        self.examples = ExampleService(self.store, self.decisions)
 
     async def resolve(self, model: str, tenant: bytes) -> tuple[str, LoadedVersion]:
         """The version that a request's `model` names, and the name that pins it."""

@@ -50,9 +50,9 @@ def test_interactive_prompts_go_first_but_bulk_work_is_never_starved():
     async def scenario():
         batcher = Batcher(lambda items: served.extend(items) or items, 1, Mock())
         marked = is_bulk.set(True)
-        waiting = [batcher.enqueue("b", 1, "b") for _ in range(3)]
+        waiting = [batcher.submit("b", 1, "b") for _ in range(3)]
         is_bulk.reset(marked)
-        await asyncio.gather(*waiting, *(batcher.enqueue("i", 1, n) for n in range(BULK_EVERY + 2)))
+        await asyncio.gather(*waiting, *(batcher.submit("i", 1, n) for n in range(BULK_EVERY + 2)))
 
     asyncio.run(scenario())
     assert "".join(served) == "i" * BULK_EVERY + "biibb"
@@ -65,7 +65,7 @@ def test_beside_interactive_prompts_bulk_work_leaves_a_lane_free():
         batcher = Batcher(lambda items: items if items == ["i"] or go.wait() else [], 1, Mock(), 2)
         await batcher.submit("i", 1, "i")
         marked = is_bulk.set(True)
-        stuck = [batcher.enqueue("b", 1, "b") for _ in range(4)]
+        stuck = [batcher.submit("b", 1, "b") for _ in range(4)]
         is_bulk.reset(marked)
         await asyncio.sleep(0)
         try:

@@ -59,10 +59,8 @@ class LabelledRun:
         ]
         if not places:
             raise BadInput(f"no row has both a label and an answer for {id_!r}")
-        answers, names = (
-            [replies[place]["answers"][id_] for place in places],
-            option_names(question),
-        )
+        answers = [replies[place]["answers"][id_] for place in places]
+        names = option_names(question)
         probabilities = np.array(list(map(probabilities_of, answers)))
         truth = np.array([np.isin(range(len(names)), cast(Any, truths[place])) for place in places])
         if is_set := question.kind == "set":

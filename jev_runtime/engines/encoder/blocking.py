@@ -40,11 +40,9 @@ def blocking_encoder(choice: EncoderChoice) -> BlockingEncoder:
 
 class _Local:
     def __init__(self, settings: EncoderSettings) -> None:
-        self._settings, self.name, self.languages = (
-            settings,
-            settings.model,
-            settings.known_languages,
-        )
+        self._settings = settings
+        self.name = settings.model
+        self.languages = settings.known_languages
 
     def encode(self, texts: Sequence[Content]) -> Vectors:
         encoder = _started(self._settings.model_dump_json(), os.getpid())

@@ -49,7 +49,7 @@ class SentenceEncoder:
 
         short = sum(len(text.text) for text in texts) < SHORT
         pieces, caller = split() if short else await asyncio.to_thread(split), object()
-        waiting = (self._batcher.enqueue(w, w.tokens, caller) for each in pieces for w in each)
+        waiting = (self._batcher.submit(w, w.tokens, caller) for each in pieces for w in each)
         parts = iter(await gather_or_cancel(waiting))
         sums = np.array([sum(next(parts) * w.tokens for w in each) for each in pieces], np.float32)
         return Vectors(unit(sums), self._probe)

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from pydantic import model_validator
 
@@ -15,15 +15,17 @@ from jev_runtime.engines.contract import Reports
 from jev_runtime.engines.cores import usable_cores
 from jev_runtime.engines.download import Checkpoint, look_up, model_folder
 
+if TYPE_CHECKING:
+    from jev_runtime.engines.encoder.model import SentenceEncoder
+
 
 class Encoder(Protocol):
     async def encode(self, texts: Sequence[Content]) -> Vectors: ...
 
     async def match(
         self, state: Content, vector: Array, options: Sequence[str], cache_salt: str | None
-    ) -> list[float]: ...
-
-    def close(self) -> None: ...
+    ) -> list[float]:
+        """The state's similarity to each option."""
 
 
 class EncoderSettings(Section):
@@ -53,10 +55,10 @@ class EncoderSettings(Section):
         folder = model_folder(self.model, "encoder")
         return converted(folder, self.prefix) if self.runtime == "auto" else None
 
-    async def start(self, reports: Reports) -> Encoder:
+    async def start(self, reports: Reports) -> "SentenceEncoder":
         return await asyncio.to_thread(self._load, reports)
 
-    def _load(self, reports: Reports) -> Encoder:
+    def _load(self, reports: Reports) -> "SentenceEncoder":
 
         from jev_runtime.engines.encoder.model import Runtime, SentenceEncoder
 

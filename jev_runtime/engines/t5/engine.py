@@ -1,26 +1,44 @@
 """The CPU engine: a small T5 model that reads one label slot. It is not a diffusion model."""
 
 import asyncio
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING
 
+import torch
 from transformers import AutoTokenizer
 
 from jev_runtime.core.answers import Usage
 from jev_runtime.core.concurrency import gather_or_cancel
+from jev_runtime.core.errors import BadSettings
 from jev_runtime.core.questions import Context, Question
 from jev_runtime.core.reads import Ask, Read, ReadSet, Round
 from jev_runtime.engines.contract import Engine, Reports, check_fit
+from jev_runtime.engines.cores import usable_cores
 from jev_runtime.engines.draws import Order, option_order, order_count, question_seed, state_seed
-from jev_runtime.engines.labels import to_read
+from jev_runtime.engines.labels import log_sum, to_read
+from jev_runtime.engines.precision import choose_dtype
 from jev_runtime.engines.t5 import brackets
-from jev_runtime.engines.t5.model import T5Model
-from jev_runtime.engines.t5.prompt import NOUL_WORDINGS, T5Prompter, Tokenized, Wording, option_text
+from jev_runtime.engines.t5.network import T5Network
+from jev_runtime.engines.t5.prompt import (
+    NOUL_WORDINGS,
+    Prompt,
+    T5Prompter,
+    Tokenized,
+    Wording,
+    option_text,
+)
 from jev_runtime.engines.t5.text import cyrillic_share, readable
 from jev_runtime.engines.text import FastEncoder
 from jev_runtime.scheduling.batching import Batcher
+
+if TYPE_CHECKING:
+    from jev_runtime.engines.t5.settings import CpuSettings
+
+# In bfloat16 torch keeps a kernel for each shape of batch, and hardly two batches are alike.
+KERNEL_CACHES, KERNELS_KEPT = ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"), "32"
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,23 +50,18 @@ class _Plan:
 
 
 class T5Engine(Engine):
-    def __init__(
-        self,
-        checkpoint: str,
-        reports: Reports,
-        *,
-        max_prompt_tokens: int,
-        max_unknown_share: float,
-        batch_tokens: int,
-        **model_settings: Any,
-    ) -> None:
-        model = T5Model(checkpoint, **model_settings)
-        tokenizer = AutoTokenizer.from_pretrained(model.folder)
-        self._max_tokens, self._max_unknown_share = max_prompt_tokens, max_unknown_share
+    def __init__(self, folder: Path, settings: "CpuSettings", reports: Reports) -> None:
+        for name in KERNEL_CACHES:
+            os.environ.setdefault(name, KERNELS_KEPT)
+        try:
+            self._network = T5Network(folder, choose_dtype(settings.dtype))
+        except ValueError as error:
+            raise BadSettings(f"args.model: {error}") from None
+        tokenizer = AutoTokenizer.from_pretrained(folder)
+        self._settings, self._threads = settings, settings.threads or usable_cores()
         self._encoder = FastEncoder(tokenizer)
         self._prompter = T5Prompter(self._encoder, tokenizer.eos_token_id)
-        run = partial(model.label_logprobs, self._prompter.opening_id)
-        self._batcher = Batcher(run, batch_tokens, reports.batch_done)
+        self._batcher = Batcher(self._label_logprobs, settings.batch_tokens, reports.batch_done)
 
     async def read(self, context: Context, asks: Sequence[Ask]) -> Round:
         plans = await asyncio.to_thread(self._plan, context, asks)
@@ -72,6 +85,19 @@ class T5Engine(Engine):
 
     def close(self) -> None:
         self._batcher.close()
+
+    @torch.inference_mode()
+    def _label_logprobs(self, prompts: list[Prompt]) -> list[list[float]]:
+        torch.set_num_threads(self._threads)  # Ray starts its workers with one
+        slots = self._network.logits(
+            [prompt.tokens for prompt in prompts],
+            [self._network.start_id, self._prompter.opening_id],
+            [prompt.slot for prompt in prompts],
+        ).log_softmax(-1)
+        return [
+            [log_sum(slot[list(ids)].tolist()) for ids in prompt.spellings]
+            for prompt, slot in zip(prompts, slots, strict=True)
+        ]
 
     def _plan(self, context: Context, asks: Sequence[Ask]) -> list[_Plan]:
         all_tokenized = self._prompter.tokenize(context, [ask.question for ask in asks])
@@ -110,7 +136,7 @@ class T5Engine(Engine):
             widest = max(map(len, brackets.split(tuple(longest))))
             wordings = [Wording(tuple(longest[:widest]))]
         needed = max(len(self._prompter.prompt(tokenized, wording).tokens) for wording in wordings)
-        check_fit(needed, self._max_tokens, question)
+        check_fit(needed, self._settings.max_prompt_tokens, question)
 
     def _unreadable_question(self, question: Question, tokenized: Tokenized) -> str | None:
         parts = [("the question", readable(question.instructions))]
@@ -124,6 +150,6 @@ class T5Engine(Engine):
 
     def _unreadable(self, part: str, text: str) -> str | None:
         share = max(self._encoder.unknown_share(text), cyrillic_share(text))
-        if share <= self._max_unknown_share:
+        if share <= self._settings.max_unknown_share:
             return None
         return f"the model cannot read {share:.0%} of {part}: its vocabulary lacks those characters"

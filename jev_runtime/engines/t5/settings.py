@@ -57,4 +57,4 @@ class CpuSettings(EngineSettings):
             return D3Engine(D3Model(folder, reports, **options), config)
         from jev_runtime.engines.t5.engine import T5Engine
 
-        return T5Engine(str(folder), reports, **self.model_dump())
+        return T5Engine(folder, self, reports)

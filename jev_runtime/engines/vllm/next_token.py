@@ -7,7 +7,9 @@ from typing import Any
 from jev_runtime.core.questions import Context, Question
 from jev_runtime.core.reads import Ask
 from jev_runtime.engines.contract import check_fit
-from jev_runtime.engines.draws import option_order, order_count, question_seed, state_seed
+from jev_runtime.engines.draws import (
+    distinct_orders,
+)
 from jev_runtime.engines.text import text_encoder
 from jev_runtime.engines.vllm.chat_frame import ChatFrame
 from jev_runtime.engines.vllm.chat_labels import Labels, Slot
@@ -37,20 +39,16 @@ class NextTokenPlanner:
     def plan(
         self, context: Context, asks: Sequence[Ask], pictures: Sequence[Picture] = ()
     ) -> list[NextToken]:
-        """There is no noise, so a draw with an order that has been used is left out."""
         prompter = PlainPrompter(self._frame, self._encoder, context, pictures)
-        base = state_seed(context.state)
         reads = []
-        for index, ask in enumerate(asks):
-            question, seed = ask.question, question_seed(base, ask.question)
-            for draw in range(ask.draws.start, min(ask.draws.stop, order_count(question))):
-                order = option_order(question, seed, draw)
-                labels = self._labels.assign(question, order)
-                block = question_block(question, order, [label.text for label in labels], None)
-                prompt = prompter.prompt([prompter.encode(block)]) + self._closing
-                check_fit(len(prompt) + 1, self._max_tokens, question)
-                spellings = tuple((label.alone, *label.capitalised) for label in labels)
-                reads.append(NextToken(prompt, Slot(index, 0, order, spellings)))
+        for index, order in distinct_orders(context, asks):
+            question = asks[index].question
+            labels = self._labels.assign(question, order)
+            block = question_block(question, order, [label.text for label in labels], None)
+            prompt = prompter.prompt([prompter.encode(block)]) + self._closing
+            check_fit(len(prompt) + 1, self._max_tokens, question)
+            spellings = tuple((label.alone, *label.capitalised) for label in labels)
+            reads.append(NextToken(prompt, Slot(index, 0, order, spellings)))
         return reads
 
     def thought_prompt(

@@ -2,14 +2,14 @@
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
 
 from vllm import SamplingParams
 
-from jev_runtime.core.answers import Usage
 from jev_runtime.core.questions import Context, Question
-from jev_runtime.core.reads import Ask, Read, ReadSet, Round, Thought
+from jev_runtime.core.reads import Ask, Round, Thought
 from jev_runtime.engines.contract import Engine
-from jev_runtime.engines.draws import order_count, state_seed
+from jev_runtime.engines.draws import round_of, state_seed
 from jev_runtime.engines.vllm.core import VllmCore, usage_of
 from jev_runtime.engines.vllm.next_token import NextTokenPlanner
 
@@ -25,28 +25,17 @@ class NextTokenEngine(Engine):
     async def read(self, context: Context, asks: Sequence[Ask]) -> Round:
         pictures = await self._core.pictures(context.images)
         planned = await asyncio.to_thread(self._planner.plan, context, asks, pictures)
+        one_token = partial(SamplingParams, max_tokens=1, detokenize=False, watermarking=False)
         requests = [
-            (
-                read.prompt,
-                SamplingParams(
-                    max_tokens=1,
-                    logprob_token_ids=sorted(read.slot.token_ids),
-                    detokenize=False,
-                    watermarking=False,
-                ),
-            )
+            (read.prompt, one_token(logprob_token_ids=sorted(read.slot.token_ids)))
             for read in planned
         ]
         outputs = await self._core.generate_all(requests, pictures, context.cache_salt)
-
-        reads: list[list[Read]] = [[] for _ in asks]
-        for read, output in zip(planned, outputs, strict=True):
-            reads[read.slot.ask].append(read.slot.read(output.outputs[0].logprobs))
-        read_sets = (
-            ReadSet(tuple(made), exhausted=ask.draws.stop >= order_count(ask.question))
-            for ask, made in zip(asks, reads, strict=True)
+        made = (
+            (read.slot.ask, read.slot.read(output.outputs[0].logprobs), usage_of(output, 1))
+            for read, output in zip(planned, outputs, strict=True)
         )
-        return Round(tuple(read_sets), sum((usage_of(output, 1) for output in outputs), Usage()))
+        return round_of(asks, made)
 
     async def think(self, context: Context, questions: Sequence[Question], tokens: int) -> Thought:
         pictures = await self._core.pictures(context.images)

@@ -27,8 +27,7 @@ from jev_runtime.reading.decide import Backend
 from jev_runtime.reading.pools import cache_salt, served_pools
 from jev_runtime.server.decider.limits import check_length
 from jev_runtime.server.decider.local import LocalBackend
-from jev_runtime.server.decider.prepared import PreparedRequest, located
-from jev_runtime.server.decider.target import Target
+from jev_runtime.server.decider.prepared import PreparedRequest, Target, located
 from jev_runtime.settings.application import Pool, Settings
 from jev_runtime.settings.config_file import read_config, settings_of
 from jev_runtime.settings.keys import Keys, digest_of_key

@@ -9,6 +9,7 @@ from jev_runtime.core.questions import Content, Context, Question
 from jev_runtime.core.reads import Ask, RawAsk, RawRead, Round, Thought
 from jev_runtime.core.vectors import Array, Vectors
 from jev_runtime.engines.contract import Engine, Reports
+from jev_runtime.engines.encoder.model import SentenceEncoder
 from jev_runtime.engines.encoder.settings import Encoder, EncoderSettings
 from jev_runtime.reading import coordination
 from jev_runtime.reading.coordination import AnswerSet, FirstReads
@@ -20,7 +21,7 @@ CLOSED = "this Decider has been closed"
 class LocalBackend:
     def __init__(self, encoder: EncoderSettings | None) -> None:
         self._encoder_settings, self._starting = encoder, asyncio.Lock()
-        self._encoder: Encoder | None = None
+        self._encoder: SentenceEncoder | None = None
         self._engines: dict[str, Engine] = {}
 
     async def start(self, pools: Mapping[str, Pool]) -> None:

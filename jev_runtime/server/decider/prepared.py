@@ -4,6 +4,7 @@ import hashlib
 import random
 from collections.abc import Sequence
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from jev_runtime.core.answers import Decision
@@ -13,12 +14,31 @@ from jev_runtime.core.vectors import Vectors
 from jev_runtime.protocols.fields import Parsed
 from jev_runtime.reading.pools import ServedPool, cache_salt
 from jev_runtime.server.decider.limits import check_length, check_limits
-from jev_runtime.server.decider.target import Target
-from jev_runtime.settings.sections import LimitSettings
+from jev_runtime.settings.application import Pool
+from jev_runtime.settings.sections import LimitSettings, ReadSettings
 from jev_runtime.tasks.answering import HeadOutput, TaskQuery
+from jev_runtime.tasks.cache import LoadedVersion
 from jev_runtime.tasks.recording import Recorder
 
 _rng = random.Random()
+
+
+class Target(Struct, frozen=True):
+    """What a request's `model` names."""
+
+    name: str  # as the reply gives it
+    pool: Pool
+    reads: ReadSettings  # the defaults of the request's fields
+    task: LoadedVersion | None = None
+
+    @property
+    def questions(self) -> dict[str, Question]:
+        return self.task.definition.asked if self.task else {}
+
+    @property
+    def teaches(self) -> bool:
+        """Whether its pool is its task's teacher, which a changed config may no longer have."""
+        return bool(self.task and self.task.definition.teacher == self.pool.served_name)
 
 
 class PreparedRequest:

@@ -8,10 +8,9 @@ from starlette.responses import Response
 
 from jev_runtime.protocols import jev
 from jev_runtime.scheduling.admission import FairQueue
-from jev_runtime.server.access import needs
+from jev_runtime.server.access import needs, refuse_other_sites
 from jev_runtime.server.body import receive
 from jev_runtime.server.routing import Call, new_router
-from jev_runtime.server.sites import refuse_other_sites
 from jev_runtime.server.uploads import FileOptions, read_upload
 from jev_runtime.tasks.service import task_name
 

@@ -85,11 +85,9 @@ class Comparison:
         probabilities, chosen, covered = (
             a.copy() for a in (test.probabilities, test.chosen, test.covered)
         )
-        probabilities[sent], chosen[sent], covered[sent] = (
-            pool.probabilities,
-            pool.chosen,
-            pool.covered,
-        )
+        probabilities[sent] = pool.probabilities
+        chosen[sent] = pool.chosen
+        covered[sent] = pool.covered
         return replace(test, probabilities=probabilities, chosen=chosen, covered=covered)
 
     async def _ask(self, which: Array, held_out: bool = False) -> Predictions:

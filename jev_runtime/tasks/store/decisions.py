@@ -1,5 +1,6 @@
-"""The queries about recorded decisions, their review and their feedback."""
+"""The queries about recorded decisions, their review, and corrections of labels."""
 
+import json
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -10,15 +11,17 @@ from sqlalchemy import Connection, bindparam, delete, exists, func, select, upda
 from jev_runtime.core.digests import digest_of
 from jev_runtime.core.errors import InvalidRequest, RequestError, check_limit
 from jev_runtime.learning.examples import Draw, Feedback, Labels
-from jev_runtime.tasks.store.feedback import add_feedback, read_feedback, remove_feedback
 from jev_runtime.tasks.store.queries import (
     Queries,
     TaskName,
     TaskRow,
+    add_feedback,
     insert_new,
     lock,
     note_labels,
+    read_feedback,
     reading,
+    remove_feedback,
     set_fields,
     writing,
 )
@@ -206,6 +209,48 @@ class Decisions(Queries):
         return bool(states)
 
     @writing
+    def relabel(self, db: Connection, name: TaskName, key: str, labels: Labels) -> None:
+        """Changes the label in place, so that it keeps the record of how its text was sampled."""
+        task = lock(db, name).id
+        which = examples.c.task == task, examples.c.key == key
+        given = read_feedback(db, task, feedback.c.key == key)
+        if (uploaded := db.scalar(select(examples.c.labels).where(*which))) is not None:
+            merged = json.dumps(json.loads(uploaded) | labels)
+            db.execute(update(examples).where(*which).values(labels=merged))
+            note_labels(db, task, 1)
+        elif not given:
+            raise _no_such_example()
+        if given:
+            last, now = given[-1], time.time()
+            own = feedback.c.decision == last.decision, feedback.c.source == "person"
+            remove_feedback(db, task, *own, feedback.c.question.in_(list(map(digest_of, labels))))
+            rows = [
+                last._replace(question=id_, source="person", created=now, label=label, trusted=True)
+                for id_, label in labels.items()
+            ]
+            if not add_feedback(db, task, rows, self._limits):
+                raise InvalidRequest.at(("labels",), "the task holds as many labels as it may")
+
+    @writing
+    def remove_example(
+        self, db: Connection, name: TaskName, key: str, keys_of: Callable[[str], Collection[str]]
+    ) -> None:
+        """With what was computed of its state, which `keys_of` names."""
+        task = lock(db, name)
+        query = delete(examples).where(examples.c.task == task.id, examples.c.key == key)
+        states = list(db.scalars(query.returning(examples.c.state)))
+        if states:
+            size = task.bytes - len(states[0].encode())
+            set_fields(db, task.id, examples=task.examples - 1, bytes=size)
+        states += (row.state for row in read_feedback(db, task.id, feedback.c.key == key))
+        if not states:
+            raise _no_such_example()
+        remove_feedback(db, task.id, feedback.c.key == key)
+        note_labels(db, task.id, 1)
+        kept = computed.c.task == task.id, computed.c.key.in_(keys_of(states[0]))
+        db.execute(delete(computed).where(*kept))
+
+    @writing
     def expire(self, db: Connection) -> None:
         db.execute(delete(decisions).where(decisions.c.created < self._oldest()))
         most = self._limits.task_decisions
@@ -268,3 +313,7 @@ def _varied(rows: Sequence[TaskRow]) -> list[TaskRow]:
         costs[row.id] = row.margin + REPEAT_COST * earlier[row.rivals]
         earlier[row.rivals] += 1
     return sorted(distinct, key=lambda row: costs[row.id])
+
+
+def _no_such_example() -> RequestError:
+    return RequestError(404, "not_found_error", "the task has no example with that id")

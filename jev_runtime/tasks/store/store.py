@@ -22,16 +22,17 @@ from jev_runtime.core.errors import InvalidRequest, RequestError, check_limit
 from jev_runtime.learning.examples import Example, Feedback, Labels
 from jev_runtime.learning.task_file import StoredModel
 from jev_runtime.settings.sections import RelearnSettings
-from jev_runtime.tasks.store.feedback import add_feedback, read_feedback
 from jev_runtime.tasks.store.queries import (
     Queries,
     TaskName,
     TaskRow,
+    add_feedback,
     insert_new,
     lock,
     named,
     note_labels,
     or_404,
+    read_feedback,
     reading,
     set_fields,
     writing,
@@ -202,7 +203,7 @@ class Store(Queries):
 
     @reading
     def waiting(self, db: Connection) -> Sequence[str]:
-        return db.scalars(select(tasks.c.id).where(_claimable())).all()
+        return db.scalars(select(tasks.c.id).where(tasks.c.wanted, _unclaimed())).all()
 
     @writing
     def claim(self, db: Connection, task: str) -> TaskRow | None:
@@ -214,7 +215,7 @@ class Store(Queries):
         }
         query = (
             update(tasks)
-            .where(tasks.c.id == task, _claimable())
+            .where(tasks.c.id == task, tasks.c.wanted, _unclaimed())
             .values(wanted=False, error=None, **claim, **NONE_PENDING)
         )
         return db.execute(query.returning(*tasks.c)).first()
@@ -282,10 +283,8 @@ class Store(Queries):
 
         new = {example.key: example.state for example in given if example.key not in before}
         changed = [key for key in before if after[key] != before[key]]
-        count, size = (
-            task.examples + len(new),
-            task.bytes + sum(len(s.encode()) for s in new.values()),
-        )
+        count = task.examples + len(new)
+        size = task.bytes + sum(len(s.encode()) for s in new.values())
         if new:
             limits, where = self._limits, ("examples",)
             check_limit(
@@ -320,12 +319,12 @@ def _due(when: RelearnSettings) -> Any:
     )
     many &= func.coalesce(tasks.c.uploaded, 0) < time.time() - UPLOAD_GAP_S
     waited = tasks.c.pending_since < time.time() - when.after_seconds
-    idle = ~tasks.c.wanted & (tasks.c.claim.is_(None) | (tasks.c.claimed_until < time.time()))
+    idle = ~tasks.c.wanted & _unclaimed()
     return tasks.c.follows & idle & (held > 0) & (many | waited)
 
 
-def _claimable() -> Any:
-    return tasks.c.wanted & (tasks.c.claim.is_(None) | (tasks.c.claimed_until < time.time()))
+def _unclaimed() -> Any:
+    return tasks.c.claim.is_(None) | (tasks.c.claimed_until < time.time())
 
 
 def _if_claimed(db: Connection, task: TaskRow, **values: Any) -> bool:

@@ -20,7 +20,6 @@ from jev_runtime.settings.sections import LimitSettings, RelearnSettings
 from jev_runtime.tasks.store import store as store_module
 from jev_runtime.tasks.store.database import Database, _alembic
 from jev_runtime.tasks.store.decisions import Decisions, Recorded
-from jev_runtime.tasks.store.examples import ExampleChanges
 from jev_runtime.tasks.store.queries import TaskName
 from jev_runtime.tasks.store.store import Store, is_learning
 from jev_runtime.tasks.store.tables import metadata
@@ -257,12 +256,12 @@ def test_decisions_are_reviewed_corrected_and_erased(open_):
 
 def test_one_example_is_relabelled_and_removed_with_its_size(open_):
     store = with_task(open_())
-    changes = ExampleChanges(store.database, LimitSettings())
+    changes = Decisions(store.database, LimitSettings())
     run(store.add_examples(NAME, [example(1, a="x", b="y")]))
     before = run(store.task(NAME))
     run(store.add_examples(NAME, [example(2, a="x")]))
     run(changes.relabel(NAME, "0001", {"a": "z"}))
-    run(changes.remove(NAME, "0002", lambda state: [state[:1]]))
+    run(changes.remove_example(NAME, "0002", lambda state: [state[:1]]))
     assert undated(run(store.examples_of(before.id))) == [example(1, a="z", b="y")]
     after = run(store.task(NAME))
     assert (after.examples, after.bytes) == (before.examples, before.bytes)
