@@ -140,7 +140,9 @@ def _head_ms(fleet: Any) -> float:
     vectors = model.exemplars[:BATCH]
     for number in range(101):
         started = started if number > 1 else time.thread_time()  # the first loads the identifier
-        model.predict_encoded(list(map(Content, _batch(number)["states"])), vectors, frozenset())
+        model.predict_encoded(
+            list(map(Content, _batch(number)["states"])), vectors, frozenset(), model.heads
+        )
     return (time.thread_time() - started) / (100 * BATCH) * 1000
 
 

@@ -21,11 +21,13 @@ from jev_runtime.cli.options import (
     run,
     task_option,
 )
+from jev_runtime.cli.targets import max_miss_option, target_option, with_targets
 from jev_runtime.cli.tasks import learn, tasks
 from jev_runtime.cli.text import Notices, echo, evaluation_lines, printable
 from jev_runtime.client.async_client import AsyncClient
 from jev_runtime.core.acceptance import CONFIDENCE
 from jev_runtime.core.errors import JevError
+from jev_runtime.protocols.fields import TASK_PREFIX
 
 
 class _Commands(click.Group):
@@ -81,12 +83,14 @@ def evaluate(report: Path | None, as_json: bool, quick: bool, **options: Any) ->
     from jev_runtime.cli.evaluate.evaluation import evaluate
     from jev_runtime.cli.evaluate.samples import LabelledRun
 
-    # Rows that test a task must not teach it, nor pass for its traffic.
-    request: dict[str, Any] = {"record": False} | request_of(options)
-    file = input_file(options, report)
+    request, file = request_of(options), input_file(options, report)
 
     async def work(client: AsyncClient) -> dict[str, Any]:
-        return await evaluate(LabelledRun(file, await client.classifier(**request)), report, quick)
+        rows, targets = LabelledRun(file, await client.classifier(**request)), {}
+        if rows.classifier.created:
+            name = rows.classifier.model.removeprefix(TASK_PREFIX).partition("@")[0]
+            targets = (await client.task(name))["targets"]
+        return await evaluate(rows, targets, report, quick)
 
     outcome = run(options, work)
     if not as_json and (missing := outcome["rows_without_answer"]):
@@ -110,10 +114,14 @@ def evaluate(report: Path | None, as_json: bool, quick: bool, **options: Any) ->
     type=SHARE,
     default=CONFIDENCE,
     show_default=True,
-    help="That --max-error holds.",
+    help="That the limits hold.",
 )
+@max_miss_option
+@target_option
 @click.option("--output", type=OUTPUT, required=True, help="The profile to write.")
-def calibrate(max_error: float, confidence: float, output: Path, **options: Any) -> None:
+def calibrate(
+    max_error: float, max_miss: float | None, confidence: float, output: Path, **options: Any
+) -> None:
     """Finds which answers can be accepted without a person."""
     from jev_runtime.cli.evaluate.calibration import calibrate
     from jev_runtime.cli.evaluate.samples import LabelledRun
@@ -123,7 +131,10 @@ def calibrate(max_error: float, confidence: float, output: Path, **options: Any)
     async def work(client: AsyncClient) -> list[str]:
         rows = LabelledRun(file, await client.classifier(**request))
         raw = await client.decide("", **rows.classifier.columns.fields | {"calibrated": False})
-        return await calibrate(rows, raw["x_setup"], max_error, confidence, output)
+        targets = with_targets({}, options["target"], rows.questions)
+        return await calibrate(
+            rows, raw["x_setup"], max_error, max_miss, targets, confidence, output
+        )
 
     echo(*run(options, work))
 

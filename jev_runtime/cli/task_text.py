@@ -6,7 +6,8 @@ from typing import Any
 
 from jev_runtime.client.connection import Document
 
-SHOWN = 5
+SHOWN, MOST_OPTIONS = 5, 15
+OPTION_SHARES = ("precision", "recall", "accepted", "missed")
 
 
 def task_heading(task: Mapping[str, Any]) -> str:
@@ -31,7 +32,16 @@ def task_lines(task: Mapping[str, Any]) -> Iterator[str]:
             yield f"{id_}: nothing learned yet, so the model answers it without examples."
             continue
         yield f"{id_}, from {quality['examples']} examples"
-        lines = (*_accuracy(quality), _automation(quality, task["max_error"]), *_advice(quality))
+        own = task["targets"].get(id_, {})
+        has_targets = bool(own.get("max_miss") or any(own.get("options", {}).values()))
+        lines = [*_accuracy(quality), *quality["warnings"]]
+        if (earlier := quality["earlier_version"]) is not None:
+            lines.append(f"To roll back: jev-serve tasks rollback {task['name']} {earlier}")
+        if (error := quality["mean_error"]) is not None:
+            near = quality["within_one"]
+            lines.append(f"Mean error: {error:.2f} levels. Within one level: {near:.1%}.")
+        lines += automation_lines(quality, own.get("max_error", task["max_error"]), has_targets)
+        lines += (*option_lines(quality["options"]), *_advice(quality))
         yield from (f"  {line}" for line in lines)
 
 
@@ -58,21 +68,48 @@ def _accuracy(quality: Document) -> Iterator[str]:
         yield "Unsure texts go to the model, which measured better on them."
 
 
-def _automation(quality: Document, max_error: float | None) -> str:
-    if max_error is None:
-        return "To see how much can be automated, learn again with --max-error 0.05."
-    claim = f"under {max_error * 100:g}% error"
-    if found := quality["guarantee"]:
-        return (
+def automation_lines(
+    quality: Document, max_error: float | None, has_targets: bool
+) -> Iterator[str]:
+    if max_error is None and not has_targets:
+        yield "To see how much can be automated, learn again with --max-error 0.05."
+        return
+    found = quality["guarantee"]
+    error = f"disagreement with {found['teacher']}" if found and found["teacher"] else "error"
+    claims = [f"under {max_error * 100:g}% {error}"] if max_error else []
+    claim = " and ".join([*claims, *["the targets"] * has_targets])
+    if found:
+        yield (
             f"Automate: {found['accepted']:.0%} of texts, at {claim} "
             f"with {found['confidence']:.0%} confidence "
             f"({found['error']:.1%} on {found['rows']} held-out examples)."
         )
-    if needed := quality["examples_needed"]:
-        return f"Automate: nothing yet. Showing {claim} takes about {needed} examples."
-    return (
-        f"Automate: nothing. No answers could be shown to be {claim}; add examples, or allow more."
-    )
+        if max_miss := found["max_miss"]:
+            yield (
+                f"On average, at most {max_miss * 100:g}% of any option's texts "
+                "are accepted as another."
+            )
+    elif needed := quality["examples_needed"]:
+        yield f"Automate: nothing yet. Showing {claim} takes about {needed} examples."
+    else:
+        yield f"Automate: nothing. It cannot show {claim}; add examples, or allow more."
+
+
+def option_lines(options: Mapping[str, Document]) -> Iterator[str]:
+    """A table. Of many options, it has those with the lowest recall."""
+    shown = sorted(options, key=lambda name: options[name]["recall"] or 0)[:MOST_OPTIONS]
+    width = min(40, max(map(len, ["option", *shown])))
+    if shown:
+        yield f"{'option':<{width}}{'examples':>10}" + "".join(
+            f"{key:>11}" for key in OPTION_SHARES
+        )
+    for name, figures in ((name, options[name]) for name in options if name in shown):
+        shares = ("-" if figures[key] is None else f"{figures[key]:.1%}" for key in OPTION_SHARES)
+        yield f"{name[:width]:<{width}}{figures['examples']:>10}" + "".join(
+            f"{share:>11}" for share in shares
+        )
+    if len(shown) < len(options):
+        yield f"({len(options) - len(shown)} more have a higher recall; `--json` shows them all.)"
 
 
 def _advice(quality: Document) -> Iterator[str]:

@@ -18,6 +18,7 @@ from jev_runtime.cli.options import (
     run,
     service_options,
 )
+from jev_runtime.cli.targets import max_miss_option, target_option, with_targets
 from jev_runtime.cli.task_text import task_heading, task_lines, version_line
 from jev_runtime.cli.text import echo
 from jev_runtime.client.async_client import AsyncClient
@@ -25,7 +26,7 @@ from jev_runtime.files.labelled import examples_in
 from jev_runtime.files.outputs import check_output, replacing
 from jev_runtime.files.question_file import read_questions
 
-KEPT = ("instructions", "max_error", "record", "teacher", "audit")
+KEPT = ("instructions", "max_error", "max_miss", "record", "teacher", "audit")
 
 
 @click.command()
@@ -34,10 +35,17 @@ KEPT = ("instructions", "max_error", "record", "teacher", "audit")
 @click.option("--task", required=True, metavar="NAME", help="Made if it does not exist.")
 @label_option
 @click.option("--max-error", type=SHARE, help="Guarantee this error rate among accepted answers.")
+@max_miss_option
+@target_option
 @click.option("--record/--no-record", default=None, help="Keep its decisions, for review.")
 @click.option("--teacher", metavar="POOL", help="Keep learning from this pool's answers.")
 def learn(
-    max_error: float | None, record: bool | None, teacher: str | None, **options: Any
+    max_error: float | None,
+    max_miss: float | None,
+    target: tuple[str, ...],
+    record: bool | None,
+    teacher: str | None,
+    **options: Any,
 ) -> None:
     """Teaches a task from labelled rows.
 
@@ -45,21 +53,29 @@ def learn(
     """
     name, file = options["task"], input_file(options)
     given = read_questions(options["questions"]) if options["questions"] else None
-    changes = {"max_error": max_error, "record": record, "teacher": teacher}
+    changes = {"max_error": max_error, "max_miss": max_miss, "record": record, "teacher": teacher}
 
     async def work(client: AsyncClient) -> Any:
         before: Any = next((task for task in await client.tasks() if task["name"] == name), {})
         asked, examples = examples_in(file, given, before.get("questions", {}))
         # What the command does not say is kept as the task has it.
-        kept = {key: before[key] for key in KEPT if before}
-        await client.define(
-            name, asked, **kept | {k: v for k, v in changes.items() if v is not None}
-        )
+        kept: dict[str, Any] = {
+            key: before[key] for key in KEPT if before and before[key] is not False
+        }
+        earlier = {id_: own for id_, own in before.get("targets", {}).items() if id_ in asked}
+        kept |= {
+            "targets": with_targets(earlier, target, asked),
+            "revision": before.get("revision", ""),
+        }
+        kept |= {key: value for key, value in changes.items() if value is not None}
+        await client.define(name, asked, **kept)
         counts = await client.upload(name, examples)
         echo(
             f"Sent {len(examples)} examples: {counts['new']} new, {counts['changed']} relabelled.",
             err=True,
         )
+        if counts["kept"]:
+            echo(f"{counts['kept']} labels differ from corrections, which were kept.", err=True)
         return await client.learn(name, overflow=options["overflow"])
 
     if_stopped = f" `jev-serve tasks show {name}` says whether the service is still learning."

@@ -6,6 +6,8 @@ from typing import Any
 
 import click
 
+from jev_runtime.cli.task_text import option_lines
+
 
 class Notices(logging.Handler):
     """Shows the library's warnings."""
@@ -34,6 +36,7 @@ def evaluation_lines(results: Mapping[str, Any]) -> list[str]:
         lines.append(f"{id_}, with 95% intervals")
         lines += (line(name.replace("_", " "), f) for name, f in result["figures"].items())
         lines += (line(f"accuracy if {v}", f) for v, f in result["accuracy_by_verdict"].items())
+        lines += (f"  {text}" for text in (*result["warnings"], *option_lines(result["options"])))
         if rereading := result.get("rereading"):
             gate = rereading["recommended"]
             lines.append(

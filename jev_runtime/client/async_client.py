@@ -70,6 +70,7 @@ class AsyncClient:
         **fields: Any,
     ) -> list[SystemOneResponse | NoAnswer]:
         """A reply for each state, in order. One that cannot be answered fails alone."""
+        fields = {"record": None} | fields  # unlike a table, these may well be live traffic
         listed, step = list_of(states), await self.classifier(questions, task=task, **fields)
         async with step.replies(enumerate(listed, 1), **_bar(listed, progress)) as stream:
             found: list[Any] = [reply async for reply in stream]
@@ -109,12 +110,15 @@ class AsyncClient:
         truncate: bool = False,
         **fields: Any,
     ) -> Classifier:
-        """A function from a table to the same with answers, as for Ray Data's `map_batches`."""
+        """A function from a table to the same with answers, as for Ray Data's `map_batches`.
+
+        A table is no random sample, so it is not the task's traffic unless `record=True`.
+        """
         if top is not None and top < 1:
             raise BadInput("top must be 1 or more, or None for every probability")
         if task is not None and "model" in fields:
             raise BadInput("give a task or a model, not both")
-        fields, created = {"questions": questions, "degrade": False} | fields, None
+        fields, created = {"questions": questions, "degrade": False, "record": False} | fields, None
         if task is not None or names_task(fields.get("model")):
             fields["model"], version = await self._pin(
                 task or fields["model"].removeprefix(TASK_PREFIX)
@@ -140,10 +144,17 @@ class AsyncClient:
     async def task(self, name: str) -> Task:
         return cast(Task, await self._call(name, "GET"))
 
-    async def define(self, /, name: str, questions: Document, **definition: Any) -> Task:
-        """Makes a task or changes it. It takes `max_error`, `record` and the other fields."""
-        body = {"questions": questions, **definition}
-        return cast(Task, await self._call(name, "PUT", body=body))
+    async def define(
+        self, /, name: str, questions: Document, revision: str | None = None, **definition: Any
+    ) -> Task:
+        """Makes a task or changes it. It takes `max_error`, `targets` and the other fields.
+
+        Given the `revision` of a task that was read, it refuses to overwrite a later change.
+        """
+        query = "" if revision is None else f"?{urlencode({'revision': revision})}"
+        return cast(
+            Task, await self._call(name, "PUT", query, {"questions": questions, **definition})
+        )
 
     async def add_examples(
         self, name: str, states: Iterable[Any], labels: Mapping[str, Any]
@@ -154,7 +165,7 @@ class AsyncClient:
     async def upload(
         self, name: str, examples: Sequence[Document], progress: bool = True
     ) -> Counter[str]:
-        """Adds examples in the route's own form, and counts the `new` and the `changed` ones."""
+        """Adds examples in the route's own form. Counts those `new`, `changed` and `kept`."""
         totals = Counter[str]()
         with tqdm(desc="uploading", unit=" rows", **_bar(examples, progress)) as bar:
             for batch in _batches(examples):

@@ -3,21 +3,25 @@
 import hashlib
 import json
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jev_runtime.core.acceptance import CONFIDENCE
 from jev_runtime.core.errors import BadInput
-from jev_runtime.core.questions import Content, Question, option_names, option_texts
+from jev_runtime.core.questions import Content, option_texts
 from jev_runtime.core.vectors import Array
-from jev_runtime.learning.certification import rows_to_certify
+from jev_runtime.learning.certification import least_trials
 from jev_runtime.learning.definition import Definition
 from jev_runtime.learning.examples import Draw, Example, Feedback, LabelRecord, by_precedence
+from jev_runtime.learning.history import FIRST_SHARE, History
+from jev_runtime.learning.rules import claims_of
 
 HELD_OUT_SHARE = 0.25
+LEAST_RANDOM = 100  # validation rows. With fewer, those that were picked by review are used too
 
 
 def text_hash(text: str) -> float:
@@ -35,6 +39,7 @@ class Rows:
 
     places: Array  # in the dataset's `texts`
     labels: Array  # True at each row's option, or at its tags
+    known: Array  # False at a tag that was not on offer when the row was labelled
     hashes: Array
 
     def __getitem__(self, which: Any) -> "Rows":
@@ -44,9 +49,17 @@ class Rows:
         return len(self.places)
 
 
+def distinct(hashes: Array) -> Array:
+    """One row for each text. Copies of a text are one piece of evidence, however many they are."""
+    return np.asarray(np.unique(hashes, return_index=True)[1])
+
+
 class Split(NamedTuple):
     train: Rows
+    validation: Rows  # to set thresholds by. Most are among the training rows too
     test: Rows
+    representative: bool  # the validation rows were drawn at random
+    teacher: str | None  # whose labels validate and test, if not people's
     names: Array  # where the options' names stand in the dataset's `texts`
     examples: int  # on both sides
 
@@ -59,10 +72,9 @@ class Dataset:
         definition: Definition,
         uploads: Sequence[Example],
         feedback: Sequence[Feedback] = (),
-        refuted_at: Mapping[str, float] = {},
+        history: History | None = None,
     ) -> None:
-        """After audits have refuted a question's guarantee, only later labels may test it."""
-        self.definition, self.refuted_at = definition, refuted_at
+        self.definition, self.history = definition, history or History()
         self._labels: dict[str, dict[str, list[LabelRecord]]] = {}
         states = {}
         for given in by_precedence(uploads, feedback):
@@ -79,35 +91,78 @@ class Dataset:
             raise BadInput("no example has a label that is one of its question's options")
 
     def _split(self, id_: str) -> Split | None:
-        question, found = self.definition.asked[id_], []
-        options, since = option_names(question), self.refuted_at.get(id_, 0)
-        for place in np.argsort(self._hashes):
-            given = self._labels[self._keys[place]].get(id_, [])
-            last = max(reversed(given), key=lambda one: one.trains, default=None)
-            if last is None or (label := _as_row(last.label, question, options)) is None:
-                continue
-            draw = max((one.draw for one in given if one.drawn >= since), default=Draw.CHOSEN)
-            held_out = draw == Draw.RANDOM and self._hashes[place] < HELD_OUT_SHARE
-            found.append(
-                (place, label, self._hashes[place], last.trains, held_out or draw == Draw.AUDIT)
-            )
-        if not any(row[3] for row in found):
+        taught, _, _ = self._rows(id_, lambda label: label.trains)
+        if not len(taught):
             return None
-        *columns, trains, tests = map(np.array, zip(*found, strict=True))
-        rows, names = Rows(*columns), len(self.texts) + np.arange(len(options))
-        self.texts += map(Content, option_texts(question))
-        free = trains & ~np.isin(rows.hashes, rows.hashes[tests])
-        max_error = self.definition.max_error
-        if max_error and tests.sum() >= rows_to_certify(max_error, CONFIDENCE) and free.any():
-            return Split(rows[free], rows[tests], names, int(trains.sum()))
-        # Nothing could be certified, so all may train.
-        return Split(rows[trains], rows[:0], names, int(trains.sum()))
+        names = len(self.texts) + np.arange(taught.labels.shape[1])
+        self.texts += map(Content, option_texts(self.definition.asked[id_]))
 
+        # A certificate is about people's labels or about one teacher's, and never about a mix.
+        references: dict[str | None, tuple[Rows, Array, Array]] = {
+            None: self._reference(id_, lambda label: label.source != "model")
+        }
+        if teacher := self.definition.teacher:
+            references |= {teacher: self._reference(id_, lambda label: label.teacher == teacher)}
+        about = max(references, key=lambda one: references[one][2].sum())
+        rows, is_random, tests = references[about]
 
-def _as_row(label: str | list[str], question: Question, options: Sequence[str]) -> Array | None:
-    """None if its option has been removed. Such a label stays in the store, but teaches nothing."""
-    if isinstance(label, list) != (question.kind == "set"):
-        return None
-    chosen = label if isinstance(label, list) else [label]
-    row = np.array([name in chosen for name in options])
-    return row if row.any() or isinstance(label, list) else None
+        free, required = (
+            ~np.isin(taught.hashes, rows.hashes[tests]),
+            self.definition.requirements.get(id_),
+        )
+        level = (1 - CONFIDENCE) * FIRST_SHARE
+        least = (
+            max(least_trials(c.limit, level) for c in claims_of(required)) if required else np.inf
+        )
+        if tests.sum() < least or not free.any():  # nothing could be certified, so all may train
+            tests, free = np.zeros_like(tests), np.ones_like(free)
+        drawn = is_random & ~tests
+        representative = bool(drawn.sum() >= min(LEAST_RANDOM, max(1, (~tests).sum() / 2)))
+        validation = rows[drawn if representative else ~tests]
+        if not len(validation):  # thresholds may come from any labels, since the test judges them
+            validation = taught[free & taught.known.all(axis=1)]
+        return Split(
+            taught[free], validation, rows[tests], representative, about, names, len(taught)
+        )
+
+    def _reference(
+        self, id_: str, counts: Callable[[LabelRecord], bool]
+    ) -> tuple[Rows, Array, Array]:
+        """Distinct, wholly labelled texts; which were drawn at random; and which are held out."""
+        rows, is_random, is_audit = self._rows(id_, counts)
+        whole = np.flatnonzero(rows.known.all(axis=1))
+        whole = whole[np.argsort(~is_random[whole], kind="stable")]
+        audited = np.isin(rows.hashes, rows.hashes[is_audit])
+        kept = whole[distinct(rows.hashes[whole])]
+        held_out = is_random & (audited | (rows.hashes < HELD_OUT_SHARE))
+        return rows[kept], is_random[kept], held_out[kept]
+
+    def _rows(self, id_: str, counts: Callable[[LabelRecord], bool]) -> tuple[Rows, Array, Array]:
+        """Each text's last label that counts, and whether it was drawn at random or for audit.
+
+        A label whose option has been removed stays in the store, but teaches nothing.
+        """
+        options, is_set = self.definition.offered[id_], self.definition.asked[id_].kind == "set"
+        since, index = self.history.refuted_at.get(id_, 0), {n: i for i, n in enumerate(options)}
+        on_offer = cache(lambda offered: np.isin(options, offered))
+        labels = np.zeros((len(self._keys), len(options)), bool)
+        known, draws, places = ~labels, np.zeros(len(labels), int), []
+        for place in np.argsort(self._hashes, kind="stable"):
+            given = list(filter(counts, self._labels[self._keys[place]].get(id_, ())))
+            if not given or isinstance(label := given[-1].label, list) != is_set:
+                continue
+            chosen = [
+                index[n] for n in (label if isinstance(label, list) else [label]) if n in index
+            ]
+            if chosen or is_set:
+                places.append(place)
+                labels[place, chosen] = True
+                draws[place] = max((one.draw for one in given if one.drawn >= since), default=0)
+                if is_set and given[-1].offered is not None:
+                    known[place] = on_offer(given[-1].offered) | labels[place]
+        at = np.array(places, int)
+        return (
+            Rows(at, labels[at], known[at], self._hashes[at]),
+            draws[at] > Draw.CHOSEN,
+            draws[at] == Draw.AUDIT,
+        )

@@ -2,18 +2,29 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from jev_runtime.core.vectors import Array
 
 Labels = dict[str, str | list[str]]  # options' names, by question
 
 
+Options = tuple[str, ...]  # the names of those that a label was chosen among
+
+
 class Example(NamedTuple):
+    """An uploaded text."""
+
     key: str
     state: str  # JSON
     labels: Labels
     created: float = 0
+    offered: Mapping[str, Options] = {}  # by question, where that is known
+    corrected: frozenset[str] = frozenset()  # the questions whose label a person has changed
 
 
 class Draw(IntEnum):
@@ -34,8 +45,10 @@ class Feedback(NamedTuple):
     key: str
     state: str  # JSON
     label: str | list[str]
-    trusted: bool
+    trusted: bool  # if not, it may test a head but not train one
     draw: Draw
+    offered: Options | None = None
+    teacher: str | None = None  # the pool that gave it, where that is known
 
 
 class LabelRecord(NamedTuple):
@@ -49,6 +62,8 @@ class LabelRecord(NamedTuple):
     trains: bool
     draw: Draw
     drawn: float  # when
+    offered: Options | None
+    teacher: str | None
 
 
 def by_precedence(
@@ -56,12 +71,13 @@ def by_precedence(
 ) -> Iterator[LabelRecord]:
     """A teacher's labels, then uploads, then corrections. A later one overrides an earlier one."""
     for source in ("model", "upload", "person"):
-        for key, state, labels, created in uploads if source == "upload" else ():
+        for key, state, labels, created, offered, _ in uploads if source == "upload" else ():
             for id_, label in labels.items():
-                yield LabelRecord(key, state, id_, label, source, True, Draw.RANDOM, created)
+                origin: Any = Draw.RANDOM, created, offered.get(id_), None
+                yield LabelRecord(key, state, id_, label, source, True, *origin)
         for r in (row for row in feedback if row.source == source):
-            drawn = r.draw, time_of(r.decision)
-            yield LabelRecord(r.key, r.state, r.question, r.label, source, r.trusted, *drawn)
+            origin = r.draw, time_of(r.decision), r.offered, r.teacher
+            yield LabelRecord(r.key, r.state, r.question, r.label, source, r.trusted, *origin)
 
 
 def example_of(state: Any, labels: Labels) -> Example:
@@ -72,3 +88,8 @@ def example_of(state: Any, labels: Labels) -> Example:
 def time_of(id_: str) -> float:
     """When a decision was made."""
     return int(id_[:12], 16) / 1000
+
+
+def rare_options(counts: Array, rows: int) -> Array:
+    """Those with under a third of an even share of the examples."""
+    return np.asarray(counts < rows / len(counts) / 3)

@@ -1,12 +1,14 @@
 """Learning, step by step: for each question train a head, measure it and certify it."""
 
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jev_runtime.core.acceptance import CONFIDENCE
+from jev_runtime.core.acceptance import Rule
 from jev_runtime.core.languages import Languages, languages_among
 from jev_runtime.core.questions import MAX_TASK_OPTIONS, option_names
 from jev_runtime.core.validation import Section, validate
@@ -14,17 +16,26 @@ from jev_runtime.core.vectors import Array, Vectors, in_chunks
 from jev_runtime.engines.encoder.blocking import EncoderChoice, blocking_encoder
 from jev_runtime.files.frames import labelled_states, list_of
 from jev_runtime.files.outputs import text_of
-from jev_runtime.learning.certification import certify
-from jev_runtime.learning.dataset import Dataset, Rows
+from jev_runtime.learning.certification import Certificate, certify
+from jev_runtime.learning.columns import Columns
+from jev_runtime.learning.dataset import HELD_OUT_SHARE, Dataset, Rows
 from jev_runtime.learning.definition import Definition, LabelledState, examples_of
 from jev_runtime.learning.examples import Example
 from jev_runtime.learning.head import Head, TagHead
-from jev_runtime.learning.manifest import ALWAYS, Guarantee, Learned, Manifest, Quality
+from jev_runtime.learning.history import History, Risk
+from jev_runtime.learning.manifest import ALWAYS, Learned, Manifest, Quality
 from jev_runtime.learning.metrics import Predictions
 from jev_runtime.learning.model import Model, states_of
 from jev_runtime.learning.ngrams import ngrams_of
 from jev_runtime.learning.predictor import Encoded, predict_question
-from jev_runtime.learning.report import accuracy_fields, diagnose, examples_needed
+from jev_runtime.learning.report import (
+    accuracy_fields,
+    diagnose,
+    level_errors,
+    option_figures,
+    overlooked,
+    with_outcome,
+)
 from jev_runtime.learning.training import Features, Trained, train, train_tags
 from jev_runtime.settings.sections import LimitSettings
 
@@ -33,15 +44,17 @@ LABEL = "label"  # the id of the question that a plain list of labels makes
 
 
 class Evaluation(NamedTuple):
-    """A head's answers to rows that it was not trained on."""
+    """A head's answers to the rows of a `Split`. It was not trained on the row that it answers."""
 
-    validation: Predictions  # to the training rows, by cross-validation
-    test: Predictions  # to the held-out rows
+    train: Predictions  # by cross-validation
+    validation: Predictions
+    test: Predictions
 
 
 class Fitted(NamedTuple):
     model: Model
     evaluations: dict[str, Evaluation]
+    risk: dict[str, Risk]  # the task's accounts, after its tests
 
 
 def fit(
@@ -72,11 +85,13 @@ def fit(
     merged: dict[str, Example] = {}
     for example in examples_of(rows, definition, limits):  # as in the store, later labels count
         earlier = merged.get(example.key, example).labels
-        merged[example.key] = example._replace(labels=earlier | example.labels)
+        merged[example.key] = example._replace(labels=earlier | example.labels, created=time.time())
     examples, encoder = sorted(merged.values()), blocking_encoder(encoder)
     dataset = Dataset(definition, examples)
     fitted = fit_encoded(dataset, encoder.encode(dataset.texts), encoder.name, encoder.languages)
-    return replace(fitted.model, encoder=encoder, examples=examples)
+    return replace(
+        fitted.model, encoder=encoder, examples=examples, history=History(risk=fitted.risk)
+    )
 
 
 def fit_encoded(
@@ -98,12 +113,19 @@ def fit_encoded(
     }
     manifest = Manifest(definition=dataset.definition, encoder=encoder, learned=learned)
     model, evaluations = Model(manifest, heads, features.vectors[used], vectors.probe), {}
+    risk = dict(dataset.history.risk)
     for id_, split in dataset.splits.items():
-        test = predict_rows(model, id_, dataset, split.test, vectors.rows, languages)
-        evaluations[id_] = Evaluation(validations[id_], test)
-        if learned[id_].pool_below <= 1:
-            learned[id_] = certified(learned[id_], dataset, id_, evaluations[id_])
-    return Fitted(model.with_learned(learned), evaluations)
+        predict = partial(
+            predict_rows, model, id_, dataset, vectors=vectors.rows, languages=languages
+        )
+        # Cross-validation has answered most of the validation rows, but for their labels.
+        rest = split.validation[~np.isin(split.validation.places, split.train.places)]
+        row_of = {place: row for row, place in enumerate([*split.train.places, *rest.places])}
+        answered = (validations[id_] + predict(rest))[[row_of[p] for p in split.validation.places]]
+        validation = replace(answered, truth=split.validation.labels)
+        evaluations[id_] = found = Evaluation(validations[id_], validation, predict(split.test))
+        learned[id_] = certified(learned[id_], dataset, id_, found, risk)
+    return Fitted(model.with_learned(learned), evaluations, risk)
 
 
 def predict_rows(
@@ -115,46 +137,77 @@ def predict_rows(
         encoded = Encoded.of(
             [dataset.texts[i] for i in chunk], vectors[chunk], model.exemplars, languages
         )
-        found += predict_question(head, model.manifest.learned[id_], encoded, False)
+        found += predict_question(
+            head, model.manifest.learned[id_], model.definition.offered[id_], encoded, False
+        )
     probabilities = np.reshape([one.answer.probabilities for one in found], rows.labels.shape)
-    return _predictions(head, probabilities, rows, np.array([one.covered for one in found], bool))
-
-
-def certified(learned: Learned, dataset: Dataset, id_: str, evaluation: Evaluation) -> Learned:
-    """With the outcome of testing the guarantee, if the task asks for one."""
-    (validation, test), quality = evaluation, learned.quality
-    if (max_error := dataset.definition.max_error) is None:
-        return learned
-    if (threshold := certify(validation, test, max_error)) is None:
-        needed = examples_needed(
-            validation.top, ~validation.right, quality.examples, max_error, CONFIDENCE
-        )
-        return learned.but(
-            threshold=None,
-            certified_from=0,
-            quality=quality.but(guarantee=None, examples_needed=needed),
-        )
-    accepted = test.covered & (test.top >= threshold)
-    guarantee = Guarantee(
-        max_error=max_error,
-        confidence=CONFIDENCE,
-        rows=len(test),
-        accepted=accepted.mean(),
-        error=(~test.right[accepted]).mean(),
+    chosen = np.zeros_like(rows.labels)
+    for row, one in enumerate(found):
+        chosen[row, list(one.answer.chosen)] = True
+    covered = np.array([one.covered for one in found], bool)
+    return judged(
+        Predictions(probabilities, chosen, rows.labels, isinstance(head, TagHead), covered), rows
     )
-    quality = quality.but(guarantee=guarantee, examples_needed=None)
+
+
+def certified(
+    learned: Learned, dataset: Dataset, id_: str, evaluation: Evaluation, risk: dict[str, Risk]
+) -> Learned:
+    """With each option's figures, and the guarantee's test if there is one. It spends of `risk`."""
+    split, definition = dataset.splits[id_], dataset.definition
+    required, history = definition.requirements.get(id_), dataset.history
+    tolerance = required.tolerance if required else 0
+    train, validation, test = (replace(rows, tolerance=tolerance) for rows in evaluation)
+    tested, certificate = required, Certificate(Rule(), Risk())
+    if required and required.max_miss:
+        doubted = set(history.refuted_options.get(id_, ())) & set(required.options)
+        misses = dict.fromkeys(sorted(doubted), required.max_miss) | required.option_misses
+        tested = required.model_copy(update={"option_misses": misses})
+    if tested:
+        serves = learned.quality.source != "pool" or learned.pool_setup
+        certificate = certify(
+            validation,
+            test if serves else test[:0],
+            tested,
+            risk.get(id_, Risk()),
+            representative=split.representative,
+        )
+        risk[id_] = certificate.risk
+
+    seen = (validation if split.representative and len(validation) else train) + test
+    options = option_figures(learned.options, seen, seen.accepted(certificate.rule))
+    counts = np.concatenate([split.train.labels, split.test.labels]).sum(axis=0).tolist()
+    options = {
+        name: found.but(examples=count)
+        for (name, found), count in zip(options.items(), counts, strict=True)
+    }
+    quality = learned.quality.but(options=options, warnings=overlooked(options))
+    if definition.asked[id_].kind == "score":
+        errors = level_errors(seen)
+        quality = quality.but(
+            mean_error=float(errors.mean()), within_one=float((errors <= 1).mean())
+        )
+    if tested:
+        quality = with_outcome(
+            quality, tested, certificate, validation, test, HELD_OUT_SHARE, split.representative
+        )
+    if quality.guarantee:
+        quality = quality.but(guarantee=quality.guarantee.but(teacher=split.teacher))
+    # Only a certified version ends a refutation.
+    since = history.refuted_at.get(id_, 0) if quality.guarantee else 0
     return learned.but(
-        threshold=threshold, certified_from=dataset.refuted_at.get(id_, 0), quality=quality
+        **dict(certificate.rule), requirements=required, certified_from=since, quality=quality
     )
 
 
 def _train(
     dataset: Dataset, id_: str, features: Features
 ) -> tuple[Head | TagHead, Learned, Predictions]:
-    question, (rows, _, names, examples) = dataset.definition.asked[id_], dataset.splits[id_]
+    question, split = dataset.definition.asked[id_], dataset.splits[id_]
+    rows, names = split.train, split.names
     trained: Trained
     if question.kind == "set":
-        trained = train_tags(features, rows.places, rows.labels, rows.hashes, names)
+        trained = train_tags(features, rows.places, rows.labels, rows.known, rows.hashes, names)
     else:
         trained = train(
             features,
@@ -165,15 +218,19 @@ def _train(
             question.kind == "score",
         )
     head = replace(trained.head, ngram_weights=_as_stored(trained.head.ngram_weights))
-    validation = _predictions(
-        head, trained.probabilities, rows, trained.similarity >= trained.min_similarity
+    thresholds = head.thresholds if isinstance(head, TagHead) else None
+    validation = Predictions.of(
+        trained.probabilities, rows.labels, thresholds is not None, thresholds
+    )
+    validation = judged(
+        replace(validation, covered=trained.similarity >= trained.min_similarity), rows
     )
     states, options = [dataset.texts[place] for place in rows.places], option_names(question)
     quotes = [dataset.texts[p].text if dataset.quotable[p] else None for p in rows.places]
     # A head that has seen one answer only would give it to everything.
     varied = len(np.unique(rows.labels, axis=0)) > 1
     quality = Quality(
-        examples=examples,
+        examples=split.examples,
         source="learned" if varied else "pool",
         head_accuracy=float(validation.right.mean()),
         options_without_examples=[options[i] for i in np.flatnonzero(head.untaught)],
@@ -181,6 +238,8 @@ def _train(
         **diagnose(options, validation, quotes),
     )
     learned = Learned(
+        options=options,
+        columns=Columns.among(states),
         least_likeness=trained.min_similarity,
         languages=languages_among(states[:LANGUAGE_ROWS]),
         pool_below=0 if varied else ALWAYS,
@@ -189,12 +248,9 @@ def _train(
     return head, learned, validation
 
 
-def _predictions(
-    head: Head | TagHead, probabilities: Array, rows: Rows, covered: Array
-) -> Predictions:
-    thresholds = head.thresholds if isinstance(head, TagHead) else None
-    found = Predictions.of(probabilities, rows.labels, thresholds is not None, thresholds)
-    return replace(found, covered=covered)
+def judged(found: Predictions, rows: Rows) -> Predictions:
+    """A tag that was not on offer for a row is not held against its answer."""
+    return replace(found, truth=np.where(rows.known, found.truth, found.chosen))
 
 
 def _as_stored(array: Array) -> Array:

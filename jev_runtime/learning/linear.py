@@ -65,23 +65,26 @@ def fit_ngrams(ngrams: Sequence[Ngrams], labels: Array, options: int) -> tuple[A
     return vocabulary, idf, weights
 
 
-def fit_tags(vectors: Array, ngrams: Sequence[Ngrams], labels: Array) -> tuple[Array, ...]:
+def fit_tags(
+    vectors: Array, ngrams: Sequence[Ngrams], labels: Array, known: Array
+) -> tuple[Array, ...]:
     """A logistic regression for each column of `labels`, on the vector and the n-grams.
 
-    Gives the weights of the vector, the vocabulary, its IDFs and its weights.
+    Only the labels that are `known` count. Gives the weights of the vector, the vocabulary,
+    its IDFs and its weights.
     """
     tags = labels.shape[1]
     dense, restore = _standardised(vectors)
     vocabulary, idf, sparse = _ngram_matrix(ngrams, tags)
     sparse, width = sparse * np.float32(NGRAM_SCALE), dense.shape[1]
-    share = labels.mean(axis=0).clip(1e-4, 1 - 1e-4)
+    share = (labels.sum(axis=0) / known.sum(axis=0)).clip(1e-4, 1 - 1e-4)
     usual = np.log(share / (1 - share)).astype(np.float32)  # so that a rare tag is not penalised
 
     def loss(flat: Array) -> tuple[float, Array]:
         weights = flat.reshape(-1, tags).astype(np.float32)
         logits = dense @ weights[:width] + sparse @ weights[width:] + usual
-        errors = sigmoid(logits) - labels
-        value = (np.logaddexp(0, logits) - labels * logits).sum(dtype=float)
+        errors = (sigmoid(logits) - labels) * known
+        value = ((np.logaddexp(0, logits) - labels * logits) * known).sum(dtype=float)
         gradient = np.concatenate([dense.T @ errors, sparse.T @ errors]).ravel()
         return value + TAG_PENALTY / 2 * flat @ flat, gradient + TAG_PENALTY * flat
 

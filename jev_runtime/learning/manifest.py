@@ -1,13 +1,20 @@
 """The JSON part of a version: what it asks, what it learned, and how well. A stored format."""
 
+import json
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from jev_runtime.core.acceptance import Rule
 from jev_runtime.core.query import Setup
 from jev_runtime.core.validation import Share
+from jev_runtime.learning.columns import Columns
 from jev_runtime.learning.definition import Definition
+from jev_runtime.learning.targets import Requirements
 
+EXCERPT = 200  # characters of an example that are quoted
+REFUTED = "audits have refuted it"
 ALWAYS = 2.0  # as `pool_below`, it is above any probability
 
 
@@ -19,11 +26,23 @@ class _Part(BaseModel):
 
 
 class Guarantee(_Part):
-    max_error: Share
+    max_error: Share | None
     confidence: Share
     rows: int  # held out to test it
     accepted: Share  # the share of those
     error: Share  # among the accepted
+    max_miss: Share | None = None
+    teacher: str | None = None  # if it is about agreement with this pool, and not about truth
+
+
+class OptionQuality(_Part):
+    examples: int
+    precision: Share | None  # None if it was never the answer
+    recall: Share | None  # this and the next two are shares of its examples
+    accepted: Share | None  # as itself
+    missed: Share | None  # accepted as something else
+    checked: bool = True  # it had enough examples, drawn at random, for `max_miss` to hold
+    examples_needed: int | None = None  # more of its own, for its targets
 
 
 class Confusion(_Part):
@@ -58,6 +77,11 @@ class Quality(_Part):
     pool_rows: int = 0
     micro_f1: Share | None = None  # these two are a set's head's
     macro_f1: Share | None = None
+    mean_error: float | None = None  # these two are a score's, in levels
+    within_one: Share | None = None
+    options: dict[str, OptionQuality] = {}
+    warnings: list[str] = []
+    earlier_version: int | None = None  # that automated far more, and can be rolled back to
     guarantee: Guarantee | None = None
     examples_needed: int | None = None  # for a guarantee, if it is examples that are lacking
     options_without_examples: list[str] = []
@@ -65,30 +89,80 @@ class Quality(_Part):
     suspect_labels: list[Suspect] = []
     curve: list[Point] = []
 
+    def warned(self, warning: str) -> Self:
+        return self.but(warnings=[warning, *self.warnings])
 
-class Learned(_Part):
-    """How one question is answered."""
 
+class Learned(_Part, Rule):
+    """How one question is answered, and the rule by which its answers are accepted."""
+
+    options: list[str]  # that the head knows. The question may have gained more since
     least_likeness: float  # a text whose cosine to every example is under this is unfamiliar
     pool_below: float = 0  # the pool answers where the head's top probability is under this
     pool_setup: Setup = {}  # how the pool was asked when it was measured
     temperature: Annotated[float, Field(ge=0.01, le=100)] = 1  # these two are the pool's
     doubt_slope: Annotated[float, Field(ge=-10, le=10)] = 0
-    threshold: Share | None = None  # the least probability to accept; None accepts nothing
     quality: Quality
+    requirements: Requirements | None = None  # that its rule was tested against
     certified_from: float = 0  # the time from which rows could test its guarantee
     languages: list[str] | None = None  # of its examples. Format 1 did not record them
+    columns: Columns | None = None  # of its examples' states
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether it was certified by a release that did not protect each option."""
+        return bool(self.requirements and not self.quality.options)
 
 
 class Manifest(_Part):
     format: Literal["jev-serve-task"] = "jev-serve-task"
-    version: Literal[1, 2] = 2
+    version: Literal[1, 2, 3] = 3
     definition: Definition
     encoder: str | None = None
     learned: dict[str, Learned] = {}
 
-    @property
-    def certified_from(self) -> dict[str, float]:
-        """Of each question that is meant to have a guarantee."""
-        learned = self.learned if self.definition.max_error else {}
-        return {id_: plan.certified_from for id_, plan in learned.items()}
+    @model_validator(mode="before")
+    @classmethod
+    def _upgrade(cls, stored: Any) -> Any:
+        """Before format 3, a certificate was about whatever its own version's definition said."""
+        if not isinstance(stored, dict) or stored.get("version") not in (1, 2):
+            return stored
+        definition = Definition.model_validate(stored["definition"])
+        for id_, learned in stored.get("learned", {}).items():
+            learned["options"] = list(definition.offered[id_])
+            learned["requirements"] = definition.requirements.get(id_)
+            if guarantee := learned["quality"].get("guarantee"):
+                guarantee["teacher"] = definition.teacher
+        return stored | {"definition": definition.with_settings(definition.settings)}
+
+    def teacher_of(self, id_: str) -> str | None:
+        """The pool whose answers the question's guarantee is about, if it is not about truth."""
+        guarantee = self.learned[id_].quality.guarantee if id_ in self.learned else None
+        return guarantee.teacher if guarantee else None
+
+    def withdrawn(
+        self, id_: str, definition: Definition, refuted_at: Mapping[str, float]
+    ) -> str | None:
+        """Why the question's certificate does not stand under these settings, if it does not."""
+        learned = self.learned.get(id_)
+        if not learned or learned.threshold is None or not learned.quality.guarantee:
+            return "it has none"
+        if learned.options != list(definition.offered[id_]):
+            return "its options have changed"
+        if learned.requirements != definition.requirements.get(id_):
+            return "the task's limits have changed"
+        if learned.quality.guarantee.teacher not in (None, definition.teacher):
+            return "it is about agreement with a teacher that the task no longer has"
+        if learned.certified_from < refuted_at.get(id_, 0):
+            return REFUTED
+        return None
+
+
+def without_quotes(manifest: str, text: str) -> str | None:
+    """The manifest, of any format, less its quotes of this text. None if it has none."""
+    stored, found = json.loads(manifest), False
+    for learned in stored["learned"].values():
+        suspects = learned["quality"]["suspect_labels"]
+        kept = [suspect for suspect in suspects if suspect["state"] != text[:EXCERPT]]
+        learned["quality"]["suspect_labels"], found = kept, found or len(kept) < len(suspects)
+    return json.dumps(stored, separators=(",", ":")) if found else None

@@ -1,7 +1,7 @@
 """Answers beside their labels, as matrices, and the usual measures of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import binned_statistic
 
+from jev_runtime.core.acceptance import Rule
 from jev_runtime.core.vectors import Array
 
 Flags = NDArray[np.bool_]
@@ -25,6 +26,7 @@ class Predictions:
     truth: Flags
     is_set: bool
     covered: Flags  # False for a row that may never be accepted, such as an unfamiliar one
+    tolerance: int = field(default=0, kw_only=True)  # levels of a score that still count as right
 
     @classmethod
     def of(cls, probabilities: Array, truth: Flags, is_set: bool, thresholds: Any = 0.5) -> Self:
@@ -38,21 +40,47 @@ class Predictions:
         return cls(probabilities, chosen & answered[:, None], truth, is_set, answered)
 
     @cached_property
+    def right_for(self) -> Flags:
+        """The options for which each answer counts as right."""
+        if not self.tolerance:
+            return self.chosen
+        distances = abs(np.arange(self.truth.shape[1]) - self.chosen.argmax(axis=1)[:, None])
+        return np.asarray((distances <= self.tolerance) & self.chosen.any(axis=1, keepdims=True))
+
+    @cached_property
     def top(self) -> Array:
-        """Each answer's probability, as `answer_probability` gives it."""
+        """The probability that each answer is right."""
         if self.is_set:
             each = np.where(self.chosen, self.probabilities, 1 - self.probabilities)
             return np.asarray(each.prod(axis=1) * self.probabilities.any(axis=1))
-        return np.asarray(self.probabilities.max(axis=1))
+        return np.asarray((self.probabilities * self.right_for).sum(axis=1))
 
     @cached_property
     def right(self) -> Flags:
         """A set is right only if every tag is."""
+        if not self.is_set:
+            return np.asarray((self.truth & self.right_for).any(axis=1))
         return np.asarray((self.chosen == self.truth).all(axis=1) & self.probabilities.any(axis=1))
+
+    def accepted(self, rule: Rule) -> Flags:
+        """`accepts`, for all rows at once."""
+        if rule.threshold is None:
+            return np.zeros(len(self), bool)
+        passes = self.covered & (self.top >= rule.threshold)
+        for option, least in rule.option_thresholds.items():
+            passes &= ~self.chosen[:, option] | (self.probabilities[:, option] >= least)
+        for option, floor in rule.floors.items():
+            passes &= self.right_for[:, option] | (self.probabilities[:, option] < floor)
+        return np.asarray(passes)
+
+    def __add__(self, other: "Predictions") -> "Predictions":
+        names = "probabilities", "chosen", "truth", "covered"
+        joined = {n: np.concatenate([getattr(self, n), getattr(other, n)]) for n in names}
+        return Predictions(**joined, is_set=self.is_set, tolerance=self.tolerance)
 
     def __getitem__(self, rows: Any) -> "Predictions":
         matrices = self.probabilities[rows], self.chosen[rows], self.truth[rows]
-        return Predictions(*matrices, self.is_set, self.covered[rows])
+        return Predictions(*matrices, self.is_set, self.covered[rows], tolerance=self.tolerance)
 
     def __len__(self) -> int:
         return len(self.truth)

@@ -1,7 +1,9 @@
 """`Model`: what a task has learned. It answers texts, and is saved and loaded as plain data."""
 
+import logging
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,19 +14,22 @@ from pydantic import ValidationError
 
 from jev_runtime.core.errors import BadInput, InvalidRequest, clip
 from jev_runtime.core.languages import Languages
-from jev_runtime.core.questions import Content
+from jev_runtime.core.questions import Content, Question, option_names
 from jev_runtime.core.validation import describe
 from jev_runtime.core.vectors import Array, in_chunks, same_encoder
 from jev_runtime.engines.encoder.blocking import BlockingEncoder, EncoderChoice, blocking_encoder
 from jev_runtime.files.frames import list_of
 from jev_runtime.files.outputs import replacing
 from jev_runtime.learning.definition import Definition
-from jev_runtime.learning.examples import Example, Feedback
+from jev_runtime.learning.examples import Example, Feedback, rare_options
 from jev_runtime.learning.head import Head, TagHead
+from jev_runtime.learning.history import History
 from jev_runtime.learning.manifest import Learned, Manifest
 from jev_runtime.learning.predictor import Encoded, Prediction, predict_question
 from jev_runtime.learning.task_file import MAX_NESTING, StoredModel, TaskFile
 from jev_runtime.protocols import jev
+
+logger = logging.getLogger(__name__)
 
 # Tensors keep the names that the first format gave them.
 _STORED_AS = {"vector_weights": "meaning", "ngram_weights": "spelling", "idf": "rarity"}
@@ -39,10 +44,11 @@ class Model:
     heads: dict[str, Head | TagHead] = field(default_factory=dict)
     exemplars: Array = field(default_factory=lambda: np.zeros((0, 0), np.float32))
     probe: Array = field(default_factory=lambda: np.zeros(0, np.float32))  # identifies its encoder
-    # The service keeps these three itself, so only a model from `fit` or `load` has them.
+    # The service keeps these itself, so only a model from `fit` or `load` has them.
     encoder: BlockingEncoder | None = None
     examples: Sequence[Example] = ()
     feedback: Sequence[Feedback] = ()
+    history: History = field(default_factory=History)
 
     def predict(self, texts: Iterable[Any]) -> list[dict[str, Any]]:
         """For each text, its answers by question id, in the format of `POST /v1/systemone`.
@@ -62,10 +68,18 @@ class Model:
         def shown(id_: str, prediction: Prediction) -> Any:
             answer = prediction.without_pool
             return jev.answer_of(
-                questions[id_], answer if self.definition.max_error else answer.marked(accept=None)
+                questions[id_],
+                answer if id_ in self.definition.requirements else answer.marked(accept=None),
             )
 
-        found = self.predict_encoded(states, vectors.rows, self.encoder.languages)
+        standing = [
+            id_
+            for id_ in self.heads
+            if not self.manifest.withdrawn(id_, self.definition, self.history.refuted_at)
+        ]
+        found = self.predict_encoded(states, vectors.rows, self.encoder.languages, standing)
+        if warnings := [one.warning for row in found for one in row.values() if one.warning]:
+            logger.warning(warnings[0])
         return [{id_: shown(id_, one) for id_, one in row.items()} for row in found]
 
     def predict_encoded(
@@ -73,16 +87,18 @@ class Model:
         states: Sequence[Content],
         vectors: Array,
         languages: Languages,
-        withdrawn: Container[str] = (),
+        standing: Container[str] = (),
     ) -> list[dict[str, Prediction]]:
-        """`predict`, once the encoder has run. No answer to a `withdrawn` question is accepted."""
+        """`predict`, once the encoder has run. Only the `standing` certificates accept."""
         found: list[dict[str, Prediction]] = []
         for rows in in_chunks(np.arange(len(states))):
             encoded = Encoded.of(
                 [states[i] for i in rows], vectors[rows], self.exemplars, languages
             )
             columns = (
-                predict_question(self.heads[id_], learned, encoded, id_ not in withdrawn)
+                predict_question(
+                    self.heads[id_], learned, self.definition.offered[id_], encoded, id_ in standing
+                )
                 for id_, learned in self.manifest.learned.items()
             )
             found += (
@@ -94,12 +110,32 @@ class Model:
     def save(self, path: str | Path) -> None:
         """Writes the file that `load` and `jev-serve tasks import` take. It holds the examples."""
         with replacing(Path(path)) as draft:
-            draft.write_bytes(TaskFile(self.stored(), self.examples, self.feedback).to_bytes())
+            draft.write_bytes(
+                TaskFile(self.stored(), self.examples, self.feedback, self.history).to_bytes()
+            )
 
     @property
     def quality(self) -> dict[str, Any]:
         """By question id: its accuracy, its guarantee and more, as a task's `quality`."""
         return {id_: found.quality.model_dump() for id_, found in self.manifest.learned.items()}
+
+    @cached_property
+    def rare_shares(self) -> dict[str, dict[int, float]]:
+        """By question and index: each rare option's share of the examples."""
+        found = {}
+        for id_, learned in self.manifest.learned.items():
+            options, rows = learned.quality.options, learned.quality.examples
+            counts = np.array(
+                [
+                    options[n].examples if n in options else rows
+                    for n in self.definition.offered[id_]
+                ]
+            )
+            found[id_] = {
+                int(i): (counts[i] + 1) / (rows + 2)
+                for i in np.flatnonzero(rare_options(counts, rows))
+            }
+        return found
 
     def with_learned(self, learned: Mapping[str, Learned]) -> Self:
         manifest = self.manifest.model_copy(
@@ -118,20 +154,13 @@ class Model:
         return arrays + 8 * len(self.manifest.model_dump_json())
 
     def redefined(self, definition: Definition) -> "Model":
-        """Keeps what was learned of each question that stays the same."""
+        """Keeps what was learned of each question that stays the same, or only gains options."""
+        before, after = self.definition.asked, definition.asked
         learned = {
             id_: kept
             for id_, kept in self.manifest.learned.items()
-            if definition.asked.get(id_) == self.definition.asked[id_]
+            if id_ in after and _extends(after[id_], before[id_])
         }
-        # A teacher changes what the guarantee is about.
-        claims = {(one.max_error, one.teacher) for one in (definition, self.definition)}
-        if len(claims) > 1:
-            for id_, kept in learned.items():
-                quality = kept.quality.model_copy(
-                    update={"guarantee": None, "examples_needed": None}
-                )
-                learned[id_] = kept.model_copy(update={"threshold": None, "quality": quality})
         if not learned:
             return Model(Manifest(definition=definition))
         manifest = Manifest(definition=definition, encoder=self.manifest.encoder, learned=learned)
@@ -163,7 +192,10 @@ class Model:
             question = manifest.definition.asked[id_]
             kind = TagHead if question.kind == "set" else Head
             heads[id_] = kind(*(tensors[_tensor(index, name)] for name in kind.__annotations__))
-            heads[id_].check(len(question.options), exemplars)
+            known = manifest.learned[id_].options
+            if len(set(known) & set(manifest.definition.offered[id_])) < len(known):
+                raise ValueError("a head's options are not its question's")
+            heads[id_].check(len(known), exemplars)
         return cls(manifest, heads, exemplars, probe)
 
     @classmethod
@@ -171,9 +203,18 @@ class Model:
         try:
             file = TaskFile.parse(data, nesting)
             return replace(
-                cls.from_stored(file.model), examples=file.examples, feedback=file.feedback
+                cls.from_stored(file.model),
+                examples=file.examples,
+                feedback=file.feedback,
+                history=file.history,
             )
-        except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
+        except (
+            ValueError,
+            LookupError,
+            TypeError,
+            AttributeError,
+            safetensors.SafetensorError,
+        ) as error:
             cause = describe(error) if isinstance(error, ValidationError) else str(error)
             message = f"it is not a task file that this release reads: {clip(cause)}"
             raise InvalidRequest.at((), message) from None
@@ -209,6 +250,17 @@ def states_of(texts: Iterable[Any]) -> list[Any]:
                 f"text {place} is {clip(repr(state))}, and not a string, a dict or a list"
             )
     return states
+
+
+def _extends(new: Question, old: Question) -> bool:
+    def options(question: Question) -> set[tuple[str, Content]]:
+        return set(
+            zip(option_names(question), (o.description for o in question.options), strict=True)
+        )
+
+    return (new.kind, new.instructions) == (old.kind, old.instructions) and options(new) >= options(
+        old
+    )
 
 
 def _tensor(question: int, name: str) -> str:

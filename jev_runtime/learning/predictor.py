@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
+from msgspec.structs import replace
 
 from jev_runtime.core.acceptance import accepts
 from jev_runtime.core.answers import Answer, Certainty, entropy
+from jev_runtime.core.errors import clip
 from jev_runtime.core.languages import Languages, language_of
 from jev_runtime.core.questions import Content
 from jev_runtime.core.vectors import Array
+from jev_runtime.learning.examples import Options
 from jev_runtime.learning.head import Head, TagHead
 from jev_runtime.learning.manifest import Learned
 from jev_runtime.learning.ngrams import Ngrams, ngrams_of
@@ -21,6 +24,7 @@ class Prediction(NamedTuple):
     answer: Answer
     covered: bool  # a guarantee may apply: the text is like the examples, and in their language
     needs_pool: bool  # the pool measured better on such texts
+    warning: str | None = None
 
     @property
     def without_pool(self) -> Answer:
@@ -48,27 +52,50 @@ class Encoded(NamedTuple):
 
 
 def predict_question(
-    head: Head | TagHead, learned: Learned, encoded: Encoded, stands: bool
+    head: Head | TagHead, learned: Learned, options: Options, encoded: Encoded, stands: bool
 ) -> list[Prediction]:
-    """`stands` is False if the question's certificate no longer applies."""
+    """`options` are the question's. `stands` is False if its certificate no longer applies."""
+    places = (
+        None
+        if list(options) == learned.options
+        else [options.index(name) for name in learned.options]
+    )
+    new = [repr(name) for name in options if name not in learned.options] if places else []
+    untaught = f"the task has yet to learn {clip(', '.join(new))}; learn again" if new else None
 
     def one(row: Array, nearest: float, text: Content) -> Prediction:
-        answer = _answer(head, row)
-        taught = known = True
+        answer, needs_pool = _answer(head, row), learned.pool_below > 1
+        covered = known = True
         if learned.languages is not None:
             language = language_of(text)
-            taught = language.may_be_in(learned.languages)
-            known = taught or language.code in encoded.languages
-        if nearest < learned.least_likeness or not (known and text.says_something):
-            return Prediction(answer.unconfirmed("unfamiliar"), False, learned.pool_below > 1)
-        needs_pool = answer.probability < learned.pool_below
-        if answer.probability < (SURE if learned.threshold is None else learned.threshold):
-            return Prediction(answer.unconfirmed("unsure"), taught, needs_pool)
-        accept = accepts(answer, learned.threshold if stands else None, taught)
-        return Prediction(answer.marked(accept=accept), taught, needs_pool)
+            covered = language.may_be_in(learned.languages)
+            known = covered or language.code in encoded.languages
+        mismatch = learned.columns.mismatch(text) if learned.columns else None
+        if nearest < learned.least_likeness or mismatch or not (known and text.says_something):
+            answer, covered = answer.unconfirmed("unfamiliar"), False
+        else:
+            needs_pool = answer.probability < learned.pool_below
+            if accepts(answer, learned if stands else None, covered):
+                answer = answer.marked(accept=True)
+            elif not (
+                answer.probability >= SURE if learned.threshold is None else learned.passes(answer)
+            ):
+                answer = answer.unconfirmed("unsure")
+        if places:
+            answer = _widened(answer, places, len(options))
+        return Prediction(answer, covered, needs_pool, mismatch or untaught)
 
     rows, nearest = head.predict(encoded.vectors, encoded.similarity, encoded.ngrams)
     return list(map(one, rows, nearest, encoded.texts))
+
+
+def _widened(answer: Answer, places: Sequence[int], count: int) -> Answer:
+    """For a question that has gained options, which get no probability until they are learned."""
+    found = dict(zip(places, answer.probabilities, strict=True))
+    selected = answer.selected and tuple(sorted(places[tag] for tag in answer.selected))
+    return replace(
+        answer, probabilities=tuple(found.get(i, 0.0) for i in range(count)), selected=selected
+    )
 
 
 def _answer(head: Head | TagHead, row: Array) -> Answer:
@@ -78,5 +105,5 @@ def _answer(head: Head | TagHead, row: Array) -> Answer:
         spread = max(entropy((p, 1 - p)) for p in probabilities)
     else:
         spread = entropy(probabilities)
-    certainty = Certainty(spread, None, 0, None, None, "confident", source="learned")
+    certainty = Certainty(spread, None, 0, None, None, "confident", accept=False, source="learned")
     return Answer(probabilities, certainty, selected=selected)

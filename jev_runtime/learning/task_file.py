@@ -6,10 +6,11 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
 import safetensors.numpy
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from jev_runtime.core.validation import Section
-from jev_runtime.learning.examples import Draw, Example, Feedback, Labels, example_of
+from jev_runtime.learning.examples import Draw, Example, Feedback, Labels, Options, example_of
+from jev_runtime.learning.history import History
 from jev_runtime.protocols.fields import Text
 from jev_runtime.protocols.json_text import parse_json
 
@@ -25,36 +26,85 @@ class TaskFile(NamedTuple):
     model: StoredModel
     examples: Sequence[Example]
     feedback: Sequence[Feedback]
+    history: History
 
     def to_bytes(self) -> bytes:
-        rows = [{"state": json.loads(row.state), "labels": row.labels} for row in self.examples]
-        texts = {"manifest": self.model.manifest, "examples": json.dumps(rows, ensure_ascii=False)}
-        if self.feedback:
-            found = [row._asdict() | {"state": json.loads(row.state)} for row in self.feedback]
-            texts["feedback"] = json.dumps(found, ensure_ascii=False)
-        tensors = {name: np.frombuffer(text.encode(), np.uint8) for name, text in texts.items()}
+        option_sets: dict[Options, int] = {}
+
+        def number(options: Options | None) -> int | None:
+            return None if options is None else option_sets.setdefault(options, len(option_sets))
+
+        examples = [
+            {
+                "state": json.loads(row.state),
+                "labels": row.labels,
+                "created": row.created,
+                "offered": {
+                    id_: number(row.offered[id_]) for id_ in row.labels if id_ in row.offered
+                },
+                "corrected": sorted(row.corrected),
+            }
+            for row in self.examples
+        ]
+        feedback = [
+            row._asdict() | {"state": json.loads(row.state), "offered": number(row.offered)}
+            for row in self.feedback
+        ]
+        parts = {
+            "examples": examples,
+            "feedback": feedback,
+            "option_sets": list(option_sets),
+            "history": self.history.model_dump(),
+        }
+        texts = {name: json.dumps(part, ensure_ascii=False) for name, part in parts.items()}
+        tensors = {
+            name: np.frombuffer(text.encode(), np.uint8)
+            for name, text in (texts | {"manifest": self.model.manifest}).items()
+        }
         return safetensors.numpy.save(safetensors.numpy.load(self.model.tensors) | tensors)
 
     @classmethod
     def parse(cls, data: bytes, nesting: int) -> Self:
         tensors = safetensors.numpy.load(data)
-        manifest, examples = (tensors.pop(name).tobytes() for name in ("manifest", "examples"))
-        feedback = tensors.pop("feedback").tobytes() if "feedback" in tensors else b"[]"
-        _, rows, labels = (parse_json(text, nesting) for text in (manifest, examples, feedback))
-        found = _FileExamples(examples=rows, feedback=labels)
+        manifest = tensors.pop("manifest").tobytes()
+        about = parse_json(manifest, nesting)
+        is_early = about["version"] in (1, 2)
+        names = [n for n in _Parts.model_fields if n == "examples" or n in tensors or not is_early]
+        parts = _Parts.model_validate(
+            {n: parse_json(tensors.pop(n).tobytes(), nesting) for n in names}
+        )
+        option_sets = list(map(tuple, parts.option_sets))
+        examples = [
+            example_of(row.state, row.labels)._replace(
+                created=row.created,
+                offered={id_: option_sets[n] for id_, n in row.offered.items()},
+                corrected=frozenset(row.corrected),
+            )
+            for row in parts.examples
+        ]
+        # Earlier formats do not say which teacher gave a label, so it counts as the file's own.
+        teacher = about["definition"].get("teacher") if is_early else None
+        feedback = [row.stored(option_sets, teacher) for row in parts.feedback]
         return cls(
             StoredModel(manifest.decode(), safetensors.numpy.save(tensors)),
-            [example_of(row.state, row.labels) for row in found.examples],
-            [row.stored() for row in found.feedback],
+            examples,
+            feedback,
+            parts.history,
         )
 
 
-class _FileExample(Section):
+_Number = Annotated[int, Field(ge=0)]  # of an option set
+
+
+class _Example(Section):
     state: Text
     labels: Labels
+    created: float = 0
+    offered: dict[str, _Number] = {}
+    corrected: list[str] = []
 
 
-class _FileFeedback(Section):
+class _Feedback(Section):
     decision: Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
     question: str
     source: Literal["person", "model"]
@@ -64,12 +114,22 @@ class _FileFeedback(Section):
     label: str | list[str]
     trusted: bool
     draw: Literal[0, 1, 2]
+    offered: _Number | None = None
+    teacher: str | None = None
 
-    def stored(self) -> Feedback:
+    def stored(self, option_sets: Sequence[Options], teacher: str | None) -> Feedback:
         key, state, *_ = example_of(self.state, {})
-        return Feedback(**dict(self))._replace(key=key, state=state, draw=Draw(self.draw))
+        return Feedback(**dict(self))._replace(
+            key=key,
+            state=state,
+            draw=Draw(self.draw),
+            offered=None if self.offered is None else option_sets[self.offered],
+            teacher=(self.teacher or teacher) if self.source == "model" else None,
+        )
 
 
-class _FileExamples(Section):
-    examples: list[_FileExample]
-    feedback: list[_FileFeedback]
+class _Parts(BaseModel):
+    examples: list[_Example]
+    feedback: list[_Feedback] = []
+    option_sets: list[list[str]] = []
+    history: History = History()

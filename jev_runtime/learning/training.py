@@ -168,15 +168,18 @@ def _fit_mix(scores: Array, labels: Array, ordered: bool) -> tuple[Array, float]
 
 @threadpool_limits.wrap(limits=1, user_api="blas")  # type: ignore[untyped-decorator]
 def train_tags(
-    features: Features, rows: Array, labels: Array, groups: Array, names: Array
+    features: Features, rows: Array, labels: Array, known: Array, groups: Array, names: Array
 ) -> Trained:
-    """As `train`, but `labels` has a column for each tag."""
+    """As `train`, but `labels` and `known` have a column for each tag."""
 
     def fit(used: Array) -> TagHead:
         places = np.concatenate([rows[used], names])
         wanted = np.concatenate([labels[used], np.eye(len(names))], dtype=np.float32)
+        counted = np.concatenate([known[used], np.ones((len(names),) * 2, bool)])
         ngrams = [features.ngrams[place] for place in places]
-        vector_weights, *by_ngrams = linear.fit_tags(features.vectors[places], ngrams, wanted)
+        vector_weights, *by_ngrams = linear.fit_tags(
+            features.vectors[places], ngrams, wanted, counted
+        )
         untaught = np.asarray(~labels[used].any(axis=0), np.float32)
         vocabulary, idf, weights = by_ngrams
         halves = np.full(len(names), 0.5, np.float32)
@@ -192,9 +195,9 @@ def train_tags(
         for chunk in in_chunks(fold):
             similarity[chunk] = (features.vectors[rows[chunk]] @ seen.T).max(axis=1)
 
-    mix = _fit_tag_mix(scores.reshape(-1, len(TAG_PRIOR_MIX)), labels.ravel())
+    mix = _fit_tag_mix(scores[known], labels[known])
     probabilities = sigmoid(scores @ mix)
-    head = replace(fit(every), mix=mix, thresholds=_thresholds(probabilities, labels))
+    head = replace(fit(every), mix=mix, thresholds=_thresholds(probabilities, labels, known))
     return Trained(head, min_similarity(similarity), probabilities, similarity)
 
 
@@ -208,7 +211,7 @@ def _fit_tag_mix(scores: Array, labels: Array) -> Array:
     return np.asarray(TAG_PRIOR_MIX + steps * TAG_MIX_SPREAD, np.float32)
 
 
-def _thresholds(probabilities: Array, labels: Array) -> Array:
-    mistakes = np.array([((probabilities > t) != labels).sum(axis=0) for t in THRESHOLDS])
+def _thresholds(probabilities: Array, labels: Array, known: Array) -> Array:
+    mistakes = np.array([(((probabilities > t) != labels) & known).sum(axis=0) for t in THRESHOLDS])
     costs = mistakes + LEAST_GAIN * (np.abs(THRESHOLDS - 0.5) * 10).round()[:, None]
     return np.asarray(THRESHOLDS[costs.argmin(axis=0)], np.float32)

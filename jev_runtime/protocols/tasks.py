@@ -21,7 +21,10 @@ class TaskFields(TypedDict):
     questions: dict[str, Any]
     instructions: Any
     max_error: float | None
-    record: bool
+    max_miss: float | None
+    targets: dict[str, Any]
+    revision: str
+    record: bool | None
     teacher: str | None
     audit: float
     encoder: str | None

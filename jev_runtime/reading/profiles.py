@@ -7,7 +7,7 @@ from msgspec import to_builtins
 from msgspec.structs import replace
 from pydantic import BaseModel, Field, ValidationError
 
-from jev_runtime.core.acceptance import accepts
+from jev_runtime.core.acceptance import Rule, accepts
 from jev_runtime.core.answers import Decision, is_complete, tempered
 from jev_runtime.core.digests import digest_of, question_digest
 from jev_runtime.core.query import Query, Setup
@@ -20,13 +20,13 @@ from jev_runtime.reading.assistance import is_shortlisted
 READ_METHOD = 3
 
 
-class Calibrated(BaseModel):
+class Calibrated(Rule):
     id: str
     question: str  # its digest
     temperature: Annotated[float, Field(ge=0.01, le=100)]
     doubt_slope: Annotated[float, Field(ge=-10, le=10)]  # see `tempered`
-    threshold: Share | None  # the least probability to accept; None accepts nothing
     max_error: Share
+    max_miss: Share | None = None
     confidence: Share
     rows: int
     rescale: bool = True  # if not, the temperature serves only to compare with the threshold
@@ -34,7 +34,7 @@ class Calibrated(BaseModel):
 
 class Profile(BaseModel):
     format: Literal["jev-serve-profile"]
-    version: Literal[1, 2]
+    version: Literal[1, 2, 3]
     setup: Setup
     questions: list[Calibrated]
 
@@ -113,7 +113,7 @@ def apply_profiles(
             probabilities=tempered(answer.probabilities, entry.temperature, entry.doubt_slope),
         )
         shown = scaled if covered and entry.rescale else answer
-        answers[id_] = shown.marked(accept=accepts(scaled, entry.threshold, covered))
+        answers[id_] = shown.marked(accept=accepts(scaled, entry, covered))
     return replace(decision, answers=answers, warnings=tuple(warnings))
 
 

@@ -64,6 +64,7 @@ class LimitSettings(Section):
     task_decisions: Count = 200_000  # older ones are dropped
     decision_days: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 30
     record_queue_bytes: Count = 64 << 20  # that one ingress has yet to write
+    comparison_seconds: Seconds = 180  # that a run of learning waits for the pool
     task_versions: Count = 100  # older ones are dropped
     task_file_bytes: Count = 256 << 20
     file_rows: Count = 100_000  # of a table that is uploaded

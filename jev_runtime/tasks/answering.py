@@ -58,7 +58,6 @@ class TaskQuery:
             i: learned[match.id] for i, match in self._matches.items() if match.id in learned
         }
         self._measured: Collection[str] = self._matches if teaches else self._learned
-        self._withdrawn = {id_ for id_ in learned if not task.stands(id_)}
         self._query = as_in_task(query, self._matches, own)
         self._warnings = _mismatches(self._query, self._matches, own)
 
@@ -76,7 +75,7 @@ class TaskQuery:
                 states,
                 vectors.rows,
                 self._pool.encoder_languages,
-                self._withdrawn,
+                self.task.standing,
             )
             is_long = sum(len(state.text) for state in states) > MOST_INLINE
             rows = await asyncio.to_thread(predict) if is_long else predict()
@@ -99,7 +98,8 @@ class TaskQuery:
         """The outcomes are by the task's ids."""
         vectors = {} if output.vector is None else {state: output.vector}
         query = replace(self._query.about(state), vectors=vectors)
-        warnings = [*self._warnings, *filter(None, [output.warning])]
+        said = (output.warning, *(head.warning for head in output.predictions.values()))
+        warnings = [*self._warnings, *dict.fromkeys(filter(None, said))]
         decision = await self._ask_pool(query, output.predictions, audit, warnings)
         answers, outcomes = dict(decision.answers), {}
         for id_, answer in decision.answers.items():
@@ -109,16 +109,13 @@ class TaskQuery:
             complete = (
                 is_complete(certainty.reason, certainty.source) and not decision.lost_escalation
             )
-            if certainty.source != "learned" and id_ in self._measured:
+            taught = answer if self._teaches and complete else None
+            if head and self._teaches and self._head_will_do(id_, head):
+                answer = head.answer  # in an audit the teacher only checks it
+            elif certainty.source != "learned" and id_ in self._measured:
                 answer = self._from_pool(id_, answer, head if complete else None, warnings)
-                if self._teaches:
-                    answer = answer.marked(
-                        accept=accepts(answer, 0, complete and is_trusted(certainty))
-                    )
             answer = self._as_asked_for(id_, answer)
-            outcomes[match.id] = Outcome(
-                answer, head.answer if head else None, self._teaches and complete
-            )
+            outcomes[match.id] = Outcome(answer, head.answer if head else None, taught)
             answers[id_] = as_sent(answer, match)
         return replace(
             decision, answers=answers, warnings=(*warnings, *decision.warnings)
@@ -149,15 +146,17 @@ class TaskQuery:
     def _head_will_do(self, id_: str, head: Prediction) -> bool:
         if not self._teaches:
             return not head.needs_pool
-        certainty = head.answer.certainty
-        sure = certainty.accept if self.task.definition.max_error else is_trusted(certainty)
-        return bool(sure) and self.task.answers_alone(self._matches[id_].id)
+        certainty, own = head.answer.certainty, self._matches[id_].id
+        sure = (
+            certainty.accept if own in self.task.definition.requirements else is_trusted(certainty)
+        )
+        return bool(sure) and not head.needs_pool and self.task.answers_alone(own)
 
     def _from_pool(
         self, id_: str, answer: Answer, head: Prediction | None, warnings: list[str]
     ) -> Answer:
         """Calibrated and judged as when the task learned. Without `head`, it is left as it is."""
-        if self._teaches or not self._query.calibrated:
+        if self._teaches or not self._query.calibrated:  # no certificate covers a teacher's answer
             return answer
         learned, question = self._learned[id_], self._query.questions[id_]
         if changed := changes_for(
@@ -178,13 +177,13 @@ class TaskQuery:
             )
         if head.answer.certainty.reason == "unfamiliar":
             return answer.unconfirmed("unfamiliar")
-        threshold = None if self._matches[id_].id in self._withdrawn else learned.threshold
-        return answer.marked(accept=accepts(answer, threshold, head.covered))
+        stands = self._matches[id_].id in self.task.standing
+        return answer.marked(accept=accepts(answer, learned if stands else None, head.covered))
 
     def _as_asked_for(self, id_: str, answer: Answer) -> Answer:
         """`accept` is shown if the task asks for a guarantee. Otherwise a profile's may stand."""
         shown = answer.certainty.accept
-        if self.task.definition.max_error is not None and self._query.calibrated:
+        if self._matches[id_].id in self.task.definition.requirements and self._query.calibrated:
             shown = bool(shown) and id_ in self._measured
         elif id_ in self._measured:
             shown = None

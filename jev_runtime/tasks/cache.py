@@ -3,53 +3,64 @@
 import asyncio
 import contextvars
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from cachetools import Cache, LRUCache
+from cachetools import Cache, LRUCache, TTLCache
 
 from jev_runtime.core.errors import RequestError, Unavailable
 from jev_runtime.learning.definition import Definition
+from jev_runtime.learning.manifest import Manifest
 from jev_runtime.learning.model import Model
 from jev_runtime.tasks.drift import Alarms
-from jev_runtime.tasks.store.queries import TaskName
+from jev_runtime.tasks.store.queries import TaskName, TaskRow
 from jev_runtime.tasks.store.store import Store
 
 POLL_S = 0.5
+NOTE_PINS_EVERY_S = 3600
 
 Key = tuple[TaskName, int | None]  # a version's number, or None for whichever serves
 
 
 class LoadedVersion(NamedTuple):
+    """A version, under its task's present settings and alarms."""
+
     task: str  # its id
     number: int
     model: Model
     size: int
-    alarms: Alarms
+    read_from: tuple[str, str | None]  # those settings and alarms, as the store has them
+    definition: Definition
+    standing: frozenset[str]  # the questions whose certificates stand
 
-    @property
-    def definition(self) -> Definition:
-        return self.model.definition
-
-    def stands(self, id_: str) -> bool:
-        """Whether the question has a certificate that audits have not refuted."""
-        learned = self.model.manifest.learned.get(id_)
-        return bool(
-            learned
-            and learned.threshold is not None
-            and not self.alarms.stops(id_, learned.certified_from)
+    @classmethod
+    def of(cls, task: str, number: int, model: Model, size: int, row: TaskRow) -> Self:
+        definition, refuted_at = (
+            model.definition.with_settings(row.settings),
+            Alarms.parse(row.alarms).refuted_at,
+        )
+        standing = (
+            i for i in model.heads if not model.manifest.withdrawn(i, definition, refuted_at)
+        )
+        return cls(
+            task, number, model, size, (row.settings, row.alarms), definition, frozenset(standing)
         )
 
     def answers_alone(self, id_: str) -> bool:
         """Whether its head ever answers in a teacher's place."""
-        if self.definition.max_error is None:
-            return id_ in self.model.heads and self.model.manifest.learned[id_].pool_below <= 1
-        return self.stands(id_)
+        if id_ in self.definition.requirements:
+            return id_ in self.standing
+        learned = self.model.manifest.learned.get(id_)
+        return bool(
+            learned
+            and learned.pool_below <= 1
+            and tuple(learned.options) == self.definition.offered[id_]
+        )
 
 
 async def load_version(store: Store, name: TaskName, number: int | None = None) -> LoadedVersion:
     row = await store.version(name, number)
     model = await asyncio.to_thread(Model.from_stored, row)
-    return LoadedVersion(row.task, row.number, model, model.size, Alarms.parse(row.alarms))
+    return LoadedVersion.of(row.task, row.number, model, model.size, row)
 
 
 class VersionCache:
@@ -58,6 +69,8 @@ class VersionCache:
         # A version that is larger than the whole cache is held alone.
         self._held = LRUCache[Key, LoadedVersion](max_bytes, lambda held: min(held.size, max_bytes))
         self._loading: dict[Key, asyncio.Task[LoadedVersion]] = {}
+        self._pinned: set[tuple[str, int]] = set()  # asked for by number; the store is yet to know
+        self._noted: TTLCache[tuple[str, int], bool] = TTLCache(10_000, NOTE_PINS_EVERY_S)
         self._polling: asyncio.Task[None] | None = None
 
     def __len__(self) -> int:
@@ -65,6 +78,8 @@ class VersionCache:
 
     async def get(self, key: Key) -> LoadedVersion:
         loaded = self._held.get(key) or await self._load(key)
+        if key[1] is not None and (pin := loaded[:2]) not in self._noted:
+            self._pinned.add(pin)
         if self._polling is None or self._polling.done():
             # In a context of its own, since it outlives this request.
             self._polling = asyncio.create_task(self._poll(), context=contextvars.Context())
@@ -82,9 +97,9 @@ class VersionCache:
                     with suppress(RequestError):  # deleted since, as the next refresh will see
                         await self._load(key)
                 elif key in self._held and self._peek(key) is loaded:
-                    alarms = Alarms.parse(serving[loaded.task].alarms)
-                    if alarms != loaded.alarms:
-                        self._held[key] = loaded._replace(alarms=alarms)
+                    row = serving[loaded.task]
+                    if (row.settings, row.alarms) != loaded.read_from:
+                        self._held[key] = LoadedVersion.of(*loaded[:4], row)
 
     def close(self) -> None:
         self._held.clear()
@@ -96,6 +111,11 @@ class VersionCache:
     async def _poll(self) -> None:
         while self._held:
             await self.refresh()
+            if pinned := set(self._pinned):
+                with suppress(Unavailable):
+                    await self._store.note_pinned(pinned)
+                    self._noted.update(dict.fromkeys(pinned, True))
+                    self._pinned -= pinned
             await asyncio.sleep(POLL_S)
 
     async def _load(self, key: Key) -> LoadedVersion:
@@ -110,3 +130,9 @@ class VersionCache:
         finally:
             del self._loading[key]
         return loaded
+
+
+def definition_of(row: TaskRow) -> tuple[Manifest, Definition]:
+    """From a row with a version's `manifest` and its task's `settings`."""
+    manifest = Manifest.model_validate_json(row.manifest)
+    return manifest, manifest.definition.with_settings(row.settings)

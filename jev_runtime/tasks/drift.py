@@ -1,8 +1,9 @@
 """A task's evidence of drift, and the alarms that it raises, in plain words. A stored format."""
 
+import math
 import random
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -12,11 +13,13 @@ from jev_runtime.core.digests import question_digest
 from jev_runtime.core.questions import Question, option_names
 from jev_runtime.learning.definition import Definition
 from jev_runtime.learning.drift import Rate, Shift
+from jev_runtime.learning.history import RISKS, History
+from jev_runtime.learning.manifest import Manifest
 
 Kind = Literal["answers", "accepted", "unfamiliar", "error"]
 
 TRAFFIC_RISK = 0.03  # of a false alarm from all of a version's tests of its traffic together
-AUDIT_RISK = 0.02  # of refuting one question's guarantee though it holds
+AUDIT_RISK = 0.02  # of refuting a `max_error` that holds; as much again for a question's options
 MOST_UNFAMILIAR = 0.15  # texts like the examples come to about 0.02
 
 HOURS_KEPT = 168  # of those with traffic
@@ -34,11 +37,13 @@ class Observation(NamedTuple):
 
 
 class Audited(NamedTuple):
-    """An accepted answer that was checked."""
+    """An answer that was drawn at random and checked."""
 
     question: str
     decided: float  # when
-    wrong: bool
+    label: str | list[str]
+    answer: str | list[str]
+    accepted: bool
 
 
 class _Traffic(Struct):
@@ -56,8 +61,9 @@ class Hour(Struct, array_like=True):
 
 
 class _Audits(Struct):
-    claim: str  # the question and its `max_error`
+    claim: str  # the question, its `max_error` and its tolerance
     errors: Rate = field(default_factory=Rate)
+    options: dict[str, Rate] = {}  # by what each limits, of which option, and how far
 
 
 class _Evidence(Struct):
@@ -78,18 +84,44 @@ class Alarms(Struct):
     traffic: list[Alarm] = []
     refuted: dict[str, Alarm] = {}
     refuted_at: dict[str, float] = {}  # only what was certified on later rows may accept
+    refuted_options: dict[str, list[str]] = {}  # that were missed too often
 
     @classmethod
     def parse(cls, text: str | None) -> "Alarms":
         return msgspec.json.decode(text, type=cls) if text else cls()
 
-    def stops(self, id_: str, certified_from: float) -> bool:
-        return certified_from < self.refuted_at.get(id_, 0)
+    def raised(self, version: int, manifest: Manifest, definition: Definition) -> list[Alarm]:
+        """For the version that serves."""
+        since = {
+            i: manifest.learned[i].certified_from
+            for i in manifest.learned.keys() & definition.requirements
+        }
+        stopped = (
+            alarm
+            for i, alarm in self.refuted.items()
+            if since.get(i, math.inf) < self.refuted_at[i]
+        )
+        return [*stopped, *self.traffic * (version == self.version)]
 
-    def raised(self, version: int, certified_from: Mapping[str, float]) -> list[Alarm]:
-        """`certified_from` is of the serving version's learned questions."""
-        stopped = (i for i in self.refuted if self.stops(i, certified_from.get(i, float("inf"))))
-        return [*(self.refuted[i] for i in stopped), *self.traffic * (version == self.version)]
+    def history(self, risk: str | None) -> History:
+        return History(
+            risk=RISKS.validate_json(risk or "{}"),
+            refuted_at=self.refuted_at,
+            refuted_options=self.refuted_options,
+        )
+
+
+def with_history(task: Any, imported: History) -> dict[str, str]:
+    """The `alarms` and `risk` of a task's row, once it has an imported file's past too."""
+    alarms = Alarms.parse(task.alarms)
+    risk = alarms.history(task.risk).risk
+    risk |= {id_: other.merged(risk.get(id_, other)) for id_, other in imported.risk.items()}
+    for id_, when in imported.refuted_at.items():
+        if when > alarms.refuted_at.get(id_, 0):
+            _refute(alarms, id_, f"the guarantee of {id_!r} failed before it was exported", when)
+    for id_, options in imported.refuted_options.items():
+        alarms.refuted_options[id_] = sorted({*alarms.refuted_options.get(id_, ()), *options})
+    return {"alarms": _text(alarms), "risk": RISKS.dump_json(risk).decode()}
 
 
 def watched(
@@ -174,21 +206,48 @@ def _traffic_alarms(
 
 
 def _audit(evidence: _Evidence, alarms: Alarms, definition: Definition, audit: Audited) -> None:
-    id_, limit = audit.question, definition.max_error
-    if not limit or id_ not in definition.asked or audit.decided < alarms.refuted_at.get(id_, 0):
+    id_, required = audit.question, definition.requirements.get(audit.question)
+    if not required or audit.decided < alarms.refuted_at.get(id_, 0):
         return
-    claim = f"{question_digest(definition.asked[id_])} {limit}"
+    claim = f"{question_digest(definition.asked[id_])} {required.max_error}"
+    claim += f" {required.tolerance}" * bool(required.tolerance)
     if id_ not in evidence.audits or evidence.audits[id_].claim != claim:
         evidence.audits[id_] = _Audits(claim)
-    errors = evidence.audits[id_].errors
-    errors.see(audit.wrong, limit)
-    if errors.wealth >= 1 / AUDIT_RISK:
-        message = (
-            f"audits show that over {limit * 100:g}% of accepted answers to {id_!r} are now wrong, "
-            "so none is accepted until a version is certified on newer labels"
-        )
-        alarms.refuted[id_], alarms.refuted_at[id_] = Alarm(id_, "error", message), time.time()
+    audits = evidence.audits[id_]
+    labelled, answered = ({*x} if isinstance(x, list) else {x} for x in (audit.label, audit.answer))
+    missed, mistaken = labelled - answered, answered - labelled
+    if required.tolerance and labelled | answered <= set(required.options):
+        levels = [required.options.index(name) for name in labelled | answered]
+        if max(levels) - min(levels) <= required.tolerance:
+            missed = mistaken = set()
+
+    def refutes(what: str, name: str, limit: float, happened: bool) -> bool:
+        rate = audits.options.setdefault(f"{what} {limit} {name}", Rate())
+        rate.see(happened, limit)
+        return rate.wealth >= (len(required.options) + len(required.option_errors)) / AUDIT_RISK
+
+    found = None
+    for name in sorted(labelled):
+        limit = required.option_misses.get(name, required.max_miss)
+        if limit and refutes("miss", name, limit, audit.accepted and name in missed):
+            found = f"over {limit * 100:g}% of {name!r} texts now get another answer to {id_!r}"
+            alarms.refuted_options[id_] = sorted({*alarms.refuted_options.get(id_, ()), name})
+    for name in sorted(answered & required.option_errors.keys()) if audit.accepted else ():
+        if refutes("error", name, limit := required.option_errors[name], name in mistaken):
+            found = f"over {limit * 100:g}% of accepted {name!r} answers to {id_!r} are now wrong"
+    if audit.accepted and (limit := required.max_error):
+        audits.errors.see(bool(missed or mistaken), limit)
+        if audits.errors.wealth >= 1 / AUDIT_RISK:
+            found = f"over {limit * 100:g}% of accepted answers to {id_!r} are now wrong"
+    if found:
+        _refute(alarms, id_, found, time.time())
         del evidence.audits[id_]
+
+
+def _refute(alarms: Alarms, id_: str, found: str, when: float) -> None:
+    cure = "none is accepted until a version is certified on newer labels"
+    message = f"audits show that {found}, so {cure}"
+    alarms.refuted[id_], alarms.refuted_at[id_] = Alarm(id_, "error", message), when
 
 
 def _parse(text: str | None) -> _Evidence:

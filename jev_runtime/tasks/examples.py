@@ -13,9 +13,10 @@ from jev_runtime.core.validation import Section
 from jev_runtime.core.vectors import Vectors
 from jev_runtime.learning.definition import Label, labels_of
 from jev_runtime.learning.examples import Example, Feedback, by_precedence
-from jev_runtime.learning.manifest import Manifest
 from jev_runtime.protocols.fields import Text
-from jev_runtime.tasks.store.computed import computed_keys, stored_keys, vector_method
+from jev_runtime.tasks.cache import definition_of
+from jev_runtime.tasks.recording import Recorder
+from jev_runtime.tasks.store.computed import computed_keys, vector_method
 from jev_runtime.tasks.store.decisions import Decisions
 from jev_runtime.tasks.store.queries import TaskName
 from jev_runtime.tasks.store.store import Store
@@ -32,6 +33,7 @@ class Search(BaseModel):
     offset: int = Field(0, ge=0)
     search: str = Field("", description="Words that the state has, in any case.")
     label: str | None = None
+    doubtful: bool = Field(False, description="A teacher's doubtful answers, which only test.")
 
     def finds(self, example: Shown) -> bool:
         labels = (x if isinstance(x, list) else [x] for x in example["labels"].values())
@@ -49,11 +51,11 @@ class OneState(Section):
 
 
 class ExampleService:
-    def __init__(self, store: Store, decisions: Decisions) -> None:
-        self._store, self._decisions = store, decisions
+    def __init__(self, store: Store, decisions: Decisions, recorder: Recorder) -> None:
+        self._store, self._decisions, self._recorder = store, decisions, recorder
 
     async def page(self, name: TaskName, search: Search) -> dict[str, Any]:
-        every = await self._all((await self._store.task(name)).id)
+        every = await self._all((await self._store.task(name)).id, not search.doubtful)
         found = await asyncio.to_thread(lambda: list(filter(search.finds, every)))
         return {"examples": found[search.offset :][: search.limit], "count": len(found)}
 
@@ -73,22 +75,26 @@ class ExampleService:
         return await asyncio.to_thread(search, await self._all(task))
 
     async def relabel(self, name: TaskName, key: str, given: NewLabels) -> dict[str, Any]:
-        manifest = Manifest.model_validate_json((await self._store.task(name)).manifest)
-        labels = labels_of(given.labels, manifest.definition)
-        await self._decisions.relabel(name, key, labels)
+        _, definition = definition_of(await self._store.task(name))
+        labels = labels_of(given.labels, definition)
+        await self._store.relabel(name, key, labels, definition.offered)
         return {"id": key, "labels": labels}
 
-    async def remove(self, name: TaskName, key: str) -> None:
-        await self._decisions.remove_example(name, key, stored_keys)
+    async def erase(self, name: TaskName, key: str, state: str | None = None) -> bool:
+        """Every copy of the text in the task. Given its `state`, quotes of it go in any case."""
+        await self._recorder.flush()
+        found = await self._store.erase(name, key=key, state=state)
+        await self._store.database.purge()
+        return found
 
-    async def _all(self, task: str) -> list[Shown]:
+    async def _all(self, task: str, trains: bool = True) -> list[Shown]:
         uploads, feedback = self._store.examples_of(task), self._decisions.feedback_of(task)
-        return await asyncio.to_thread(_merged, *await asyncio.gather(uploads, feedback))
+        return await asyncio.to_thread(_merged, *await asyncio.gather(uploads, feedback), trains)
 
 
-def _merged(uploads: Sequence[Example], feedback: Sequence[Feedback]) -> list[Shown]:
+def _merged(uploads: Sequence[Example], feedback: Sequence[Feedback], trains: bool) -> list[Shown]:
     found: dict[str, Shown] = {}
-    for given in (given for given in by_precedence(uploads, feedback) if given.trains):
+    for given in (given for given in by_precedence(uploads, feedback) if given.trains == trains):
         if given.key not in found:
             found[given.key] = {"id": given.key, "state": json.loads(given.state), "labels": {}}
         found[given.key]["labels"][given.question] = given.label

@@ -3,7 +3,7 @@
 import heapq
 import secrets
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from jev_runtime.core.answers import Answer
@@ -15,7 +15,7 @@ ID_PATTERN = "^[0-9a-f]{32}$"
 class Outcome(NamedTuple):
     served: Answer  # with the options in the task's order
     head: Answer | None  # whether or not it was served
-    from_teacher: bool
+    taught: Answer | None  # the teacher's, likewise
 
 
 def new_id(now: float) -> str:
@@ -42,15 +42,27 @@ def summary_of(question: Question, answer: Answer) -> dict[str, Any]:
     }
 
 
-def doubt_of(answers: Iterable[Answer]) -> tuple[float, str]:
-    """The narrowest margin, and a hash of the options that it lies between."""
+def doubt_of(
+    answers: Mapping[str, Answer], rare: Mapping[str, Mapping[int, float]]
+) -> tuple[float, str]:
+    """How little a label would teach, from 0 to 1, and a hash of the options that it would settle.
 
-    def doubt(answer: Answer) -> tuple[float, list[int]]:
-        probabilities = answer.probabilities
-        if answer.selected is not None:
-            return min((abs(2 * p - 1), [tag]) for tag, p in enumerate(probabilities))
-        first, second = heapq.nlargest(2, range(len(probabilities)), probabilities.__getitem__)
-        return probabilities[first] - probabilities[second], sorted((first, second))
+    That is the narrowest margin between two options, unless the text may be of a rare one. `rare`
+    has each rare option's share of the examples, by question.
+    """
 
-    margin, *rivals = min((*doubt(answer), place) for place, answer in enumerate(answers))
+    def doubts(id_: str) -> Iterator[tuple[float, list[int]]]:
+        probabilities = answers[id_].probabilities
+        if answers[id_].selected is not None:
+            yield from ((abs(2 * p - 1), [tag]) for tag, p in enumerate(probabilities))
+        else:
+            first, second = heapq.nlargest(2, range(len(probabilities)), probabilities.__getitem__)
+            yield probabilities[first] - probabilities[second], sorted((first, second))
+        for option, share in rare.get(id_, {}).items():
+            # Its probability, were it as common as all the others together.
+            odds = probabilities[option] / share, (1 - probabilities[option]) / (1 - share)
+            if odds[0] > odds[1]:
+                yield 2 * odds[1] / sum(odds), [option, option]
+
+    margin, *rivals = min((*doubt, id_) for id_ in answers for doubt in doubts(id_))
     return margin, f"{zlib.crc32(repr(rivals).encode()):08x}"

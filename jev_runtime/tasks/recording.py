@@ -64,6 +64,7 @@ class Recorder:
         if (key := (task.task, task.number)) not in self._batches:
             self._batches[key] = _Batch(definition)
         batch, now = self._batches[key], time.time()
+        batch.definition = definition  # a pinned version follows its task's settings
         batch.count, batch.size = batch.count + 1, batch.size + size
         for id_, (_, head, _) in outcomes.items():
             if head:
@@ -91,14 +92,16 @@ class Recorder:
                 del self._batches[key]
                 watch = partial(batch.watch, key[1]) if batch.seen or batch.audits else None
                 try:
-                    await self._store.record(key[0], batch.made, batch.taught, watch)
+                    lost = await self._store.record(key[0], batch.made, batch.taught, watch)
                 except Unavailable:
                     return self._put_back(key, batch)
                 except Exception:  # one task's trouble must not stop the others' records
                     logger.exception("Recording failed")
                     self.report("dropped", batch.count)
                 else:
-                    self.report("stored", batch.count)
+                    for outcome, count in (("dropped", lost), ("stored", batch.count - lost)):
+                        if count:
+                            self.report(outcome, count)
                 self._room += batch.size
         return None
 
@@ -127,20 +130,26 @@ def _keep(
     key, text, *_ = example_of(json.loads(state.text) if state.is_json else state.text, {})
     if definition.record:
         answers = {id_: summary_of(asked[id_], found.served) for id_, found in outcomes.items()}
-        doubt = doubt_of(found.head or found.served for found in outcomes.values())
+        doubt = doubt_of(
+            {id_: found.head or found.served for id_, found in outcomes.items()},
+            task.model.rare_shares,
+        )
         drawn = "due" if audit else None
         batch.made.append(
             Recorded(decision, now, task.number, key, text, json.dumps(answers), drawn, *doubt)
         )
-    for id_, (served, head, from_teacher) in outcomes.items():
-        if not from_teacher:
+    for id_, (_, head, taught) in outcomes.items():
+        if not taught:
             continue
-        label, trusted = label_of(asked[id_], served), is_trusted(served.certainty)
+        label, trusted = label_of(asked[id_], taught), is_trusted(taught.certainty)
         # While the head answers nothing alone, the teacher sees the traffic as it comes.
         draw = Draw.AUDIT if audit else Draw.CHOSEN if task.answers_alone(id_) else Draw.RANDOM
         if trusted or draw != Draw.CHOSEN:
+            origin = draw, definition.offered[id_], definition.teacher
             batch.taught.append(
-                Feedback(decision, id_, "model", now, key, text, label, trusted, draw)
+                Feedback(decision, id_, "model", now, key, text, label, trusted, *origin)
             )
-        if audit and head and head.certainty.accept:
-            batch.audits.append(Audited(id_, now, head.chosen != served.chosen))
+        if audit and head and id_ in task.standing and task.model.manifest.teacher_of(id_):
+            batch.audits.append(
+                Audited(id_, now, label, label_of(asked[id_], head), bool(head.certainty.accept))
+            )

@@ -19,10 +19,10 @@ from jev_runtime.learning.examples import Labels, example_of, time_of
 from jev_runtime.learning.manifest import Manifest
 from jev_runtime.protocols.fields import Text
 from jev_runtime.settings.sections import LimitSettings
+from jev_runtime.tasks.cache import definition_of
 from jev_runtime.tasks.drift import Audited, watched
 from jev_runtime.tasks.outcomes import ID_PATTERN, new_id
 from jev_runtime.tasks.recording import Recorder
-from jev_runtime.tasks.store.computed import stored_keys
 from jev_runtime.tasks.store.decisions import Decisions, Recorded, no_such_decision
 from jev_runtime.tasks.store.queries import TaskName, TaskRow
 from jev_runtime.tasks.store.store import Store
@@ -31,7 +31,7 @@ T = TypeVar("T")
 Kind = Literal["doubtful", "audit"]
 Moment = Annotated[datetime, AfterValidator(lambda at: at if at.tzinfo else at.replace(tzinfo=UTC))]
 
-ON_ITS_WAY_S = 5.0  # how long another ingress may take to write a decision
+WRITE_DELAY_S = 5.0  # how long another ingress may take to write a decision
 AUDIT_SHARE, AUDIT_SHARE_TO_CERTIFY = 0.1, 0.25  # of the items that are handed out
 MOST_SCANS = 20  # for one page, each of as many decisions as the page may hold
 
@@ -102,7 +102,7 @@ class Review:
         return {"decisions": found, "next": before}
 
     async def upload(self, name: TaskName, states: Sequence[Any]) -> int:
-        definition, now = await self._recording(name), time.time()
+        (_, definition), now = await self._recording(name), time.time()
 
         def texts() -> list[Recorded]:
             found = (state_errors(s, ("states", i), self._limits) for i, s in enumerate(states))
@@ -118,11 +118,13 @@ class Review:
         return await self._decisions.upload(name, await asyncio.to_thread(texts))
 
     async def hand_out(self, name: TaskName, count: int, kind: Kind | None) -> list[dict[str, Any]]:
-        definition = await self._recording(name)
+        manifest, definition = await self._recording(name)
         await self._recorder.flush()
-        share = AUDIT_SHARE if definition.max_error is None else AUDIT_SHARE_TO_CERTIFY
+        share = AUDIT_SHARE_TO_CERTIFY if definition.requirements else AUDIT_SHARE
         audits = {None: int(count * share + _rng.random()), "audit": count, "doubtful": 0}[kind]
-        take = partial(self._decisions.hand_out, name, audit=partial(_audited, definition))
+        take = partial(
+            self._decisions.hand_out, name, audit=partial(_audited, manifest, definition)
+        )
         rows = await take(audits, 0 if kind == "audit" else count)
         if kind is None and (left := count - len(rows)):  # only audits remain
             rows += await take(left, 0)
@@ -140,9 +142,11 @@ class Review:
     async def correct(self, tenant: bytes, correction: Correction) -> dict[str, Any]:
         id_ = correction.decision_id
         task = await self._once_written(id_, partial(self._decisions.owner, tenant.hex(), id_))
-        definition = Manifest.model_validate_json(task.manifest).definition
+        manifest, definition = definition_of(task)
         name, labels = TaskName(tenant.hex(), task.name), labels_of(correction.labels, definition)
-        await self._decisions.correct(name, id_, labels, partial(_audited, definition))
+        await self._decisions.correct(
+            name, id_, labels, definition.offered, partial(_audited, manifest, definition)
+        )
         return {"decision_id": id_, "task": task.name, "labels": labels}
 
     async def withdraw(self, tenant: bytes, id_: str) -> None:
@@ -150,24 +154,26 @@ class Review:
         await self._decisions.withdraw(TaskName(tenant.hex(), task.name), id_)
 
     async def erase(self, name: TaskName, id_: str) -> None:
-        await self._once_written(id_, partial(self._decisions.erase, name, id_, stored_keys))
+        await self._recorder.flush()
+        await self._once_written(id_, partial(self._store.erase, name, decision=id_))
+        await self._store.database.purge()
 
     async def _once_written(self, id_: str, attempt: Callable[[], Awaitable[T | None]]) -> T:
         """A decision that was only just made may still be in some ingress's queue."""
         if not re.fullmatch(ID_PATTERN, id_):
             raise no_such_decision()
         while not (found := await attempt()):
-            if abs(time.time() - time_of(id_)) > ON_ITS_WAY_S:
+            if abs(time.time() - time_of(id_)) > WRITE_DELAY_S:
                 raise no_such_decision()
             await asyncio.sleep(0.1)
         return found
 
-    async def _recording(self, name: TaskName) -> Definition:
-        task = await self._store.task(name)
-        if not (definition := Manifest.model_validate_json(task.manifest).definition).record:
+    async def _recording(self, name: TaskName) -> tuple[Manifest, Definition]:
+        manifest, definition = definition_of(await self._store.task(name))
+        if not definition.record:
             message = "the task keeps no texts to review; define it with `record: true`"
             raise RequestError(409, "conflict_error", message)
-        return definition
+        return manifest, definition
 
 
 def _item(row: TaskRow) -> dict[str, Any]:
@@ -180,13 +186,16 @@ def _item(row: TaskRow) -> dict[str, Any]:
 
 
 def _audited(
-    definition: Definition, task: TaskRow, labelled: Sequence[tuple[TaskRow, Labels]]
+    manifest: Manifest,
+    definition: Definition,
+    task: TaskRow,
+    labelled: Sequence[tuple[TaskRow, Labels]],
 ) -> Mapping[str, str]:
-    """With a teacher the guarantee is about agreeing with it, which people's labels cannot test."""
+    """People's labels cannot test a guarantee that is about agreeing with a teacher."""
     audits = (
-        Audited(id_, row.created, answer["answer"] != labels[id_])
+        Audited(id_, row.created, labels[id_], answer["answer"], answer["accept"])
         for row, labels in labelled
         for id_, answer in json.loads(row.answers).items()
-        if answer["accept"] and id_ in labels and not definition.teacher
+        if answer["accept"] is not None and id_ in labels and not manifest.teacher_of(id_)
     )
     return watched(task, definition, (), audits)

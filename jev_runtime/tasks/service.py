@@ -18,14 +18,15 @@ from jev_runtime.learning.task_file import StoredModel, TaskFile
 from jev_runtime.protocols.fields import TASK_PREFIX
 from jev_runtime.protocols.tasks import TaskFields
 from jev_runtime.settings.application import Settings
-from jev_runtime.tasks.cache import LoadedVersion, VersionCache, load_version
-from jev_runtime.tasks.drift import Alarms, figures, hours_of
+from jev_runtime.tasks.cache import LoadedVersion, VersionCache, definition_of, load_version
+from jev_runtime.tasks.drift import Alarms, figures, hours_of, with_history
 from jev_runtime.tasks.examples import ExampleService
 from jev_runtime.tasks.recording import Recorder
 from jev_runtime.tasks.review import Review
 from jev_runtime.tasks.store.decisions import Decisions
-from jev_runtime.tasks.store.queries import TaskName, TaskRow
-from jev_runtime.tasks.store.store import Added, Store, is_learning
+from jev_runtime.tasks.store.examples import Added
+from jev_runtime.tasks.store.queries import TaskName, TaskRow, is_learning
+from jev_runtime.tasks.store.store import Conflict, Imported, Store
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _MODEL = re.compile(rf"{TASK_PREFIX}({_NAME.pattern})(?:@([0-9]{{1,9}}))?")
@@ -43,7 +44,7 @@ class Tasks:
         self.cache = VersionCache(self.store, limits.task_memory_bytes)
         self.recorder = Recorder(self.decisions, limits.record_queue_bytes)
         self.review = Review(self.store, self.decisions, self.recorder, limits)
-        self.examples = ExampleService(self.store, self.decisions)
+        self.examples = ExampleService(self.store, self.decisions, self.recorder)
 
     async def resolve(self, model: str, tenant: bytes) -> tuple[str, LoadedVersion]:
         """The version that a request's `model` names, and the name that pins it."""
@@ -63,38 +64,53 @@ class Tasks:
     async def list(self, tenant: bytes) -> list[TaskReply]:
         return await asyncio.to_thread(_replies, await self.store.tasks_of(tenant.hex()))
 
-    async def define(self, name: TaskName, definition: Definition, reads: str) -> TaskReply:
-        """`reads` are the read settings that it will learn by itself with."""
+    async def define(
+        self, name: TaskName, definition: Definition, reads: str, revision: str | None = None
+    ) -> TaskReply:
+        """`reads` are the read settings that it will learn by itself with.
+
+        It replaces only the definition that has this `revision`, or else the one that it first
+        finds. A version that is published meanwhile is built on.
+        """
         self._check(definition)
-        version = Model(Manifest(definition=definition))
-        with suppress(RequestError):  # there is no such task yet
-            version = (await load_version(self.store, name)).model
-            if version.definition.model_dump_json() == definition.model_dump_json():
-                return await self.get(name)
-        stored = await asyncio.to_thread(version.redefined(definition).stored)
-        await self.store.add_version(
-            name, stored, "defined", follows=definition.follows, reads=reads
-        )
+        while True:
+            old, model = None, Model(Manifest(definition=definition))
+            with suppress(RequestError):  # there is no such task yet
+                old = await load_version(self.store, name)
+                model = old.model
+            if old and old.definition.revision == definition.revision:
+                break
+            found = old.definition.revision if old else ""
+            if revision not in (None, found):
+                message = "the task's definition has changed since it was read; read it again"
+                raise RequestError(409, "conflict_error", message)
+            revision, expected = found, (old.task, old.number, old.read_from[0]) if old else ()
+            stored = await asyncio.to_thread(model.redefined(definition).stored)
+            with suppress(Conflict):
+                await self.store.add_version(name, stored, _settings(definition), reads, expected)
+                break
         return await self.get(name)
 
     async def add_examples(self, name: TaskName, upload: Upload) -> Added:
-        definition = Manifest.model_validate_json((await self.store.task(name)).manifest).definition
+        _, definition = definition_of(await self.store.task(name))
         examples = await asyncio.to_thread(examples_of, upload.examples, definition, self._limits)
         return await self.store.add_examples(name, examples)
 
     async def history(self, name: TaskName) -> Sequence[dict[str, Any]]:
-        return [
-            {
+        def described(row: TaskRow) -> dict[str, Any]:
+            manifest, definition = definition_of(row)
+            return {
                 "version": row.number,
                 "serving": row.number == row.version,
                 "created": _moment(row.created),
                 "origin": row.origin,
                 "note": row.note,
-                "questions": _questions(manifest := Manifest.model_validate_json(row.manifest)),
-                "quality": _quality(manifest),
+                "questions": _questions(manifest),
+                "quality": _quality(manifest, definition),
             }
-            for row in await self.store.history(name)
-        ]
+
+        rows = await self.store.history(name)
+        return await asyncio.to_thread(lambda: list(map(described, rows)))
 
     async def traffic(self, name: TaskName) -> dict[str, Sequence[dict[str, Any]]]:
         return {
@@ -104,33 +120,41 @@ class Tasks:
 
     async def delete(self, name: TaskName) -> None:
         await self.store.delete(name)
+        await self.store.database.purge()
         await self.cache.refresh(name)
 
     async def export(self, name: TaskName, number: int | None) -> bytes:
+        """With the task's present settings, and what its audits and tests have shown."""
         row = await self.store.version(name, number)
-        examples = await self.store.examples_of(row.task)
-        feedback = await self.decisions.feedback_of(row.task)
-        return await asyncio.to_thread(
-            TaskFile(StoredModel(row.manifest, row.tensors), examples, feedback).to_bytes
+        manifest, definition = definition_of(row)
+        current = Manifest(
+            definition=definition, encoder=manifest.encoder, learned=manifest.learned
         )
+        file = TaskFile(
+            StoredModel(current.model_dump_json(), row.tensors),
+            await self.store.examples_of(row.task),
+            await self.decisions.feedback_of(row.task),
+            Alarms.parse(row.alarms).history(row.risk),
+        )
+        return await asyncio.to_thread(file.to_bytes)
 
     async def import_(self, name: TaskName, data: bytes, reads: str) -> TaskReply:
-        version = await asyncio.to_thread(Model.from_bytes, data, self._limits.nesting + 2)
-        self._check(version.definition)
-        stored, follows = await asyncio.to_thread(version.stored), version.definition.follows
+        model = await asyncio.to_thread(Model.from_bytes, data, self._limits.nesting + 2)
+        self._check(model.definition)
+        outdated = any(learned.is_outdated for learned in model.manifest.learned.values())
+        imported = Imported(
+            model.examples,
+            model.feedback,
+            lambda task: with_history(task, model.history) | {"outdated": outdated},
+        )
+        stored = await asyncio.to_thread(model.stored)
         await self.store.add_version(
-            name,
-            stored,
-            "imported",
-            version.examples,
-            version.feedback,
-            follows=follows,
-            reads=reads,
+            name, stored, _settings(model.definition), reads, imported=imported
         )
         return await self.get(name)
 
     async def roll_back(self, name: TaskName, number: int | None) -> TaskReply:
-        await self.store.roll_back(name, number, _follows)
+        await self.store.roll_back(name, number)
         return await self.get(name)
 
     def close(self) -> None:
@@ -148,8 +172,8 @@ def _moment(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
 
-def _follows(manifest: str) -> bool:
-    return Manifest.model_validate_json(manifest).definition.follows
+def _settings(definition: Definition) -> dict[str, Any]:
+    return {"settings": definition.settings, "follows": definition.follows}
 
 
 def task_name(tenant: bytes, name: str) -> TaskName:
@@ -166,11 +190,10 @@ def _replies(tasks: Sequence[TaskRow]) -> list[TaskReply]:
 
 
 def _reply(task: TaskRow) -> TaskReply:
-    manifest, learning = Manifest.model_validate_json(task.manifest), is_learning(task)
-    definition = manifest.definition
+    (manifest, definition), learning = definition_of(task), is_learning(task)
     # A claim that has run out belongs to a learner that died.
     error = None if learning else "the learner stopped; learn again" if task.claim else task.error
-    raised = Alarms.parse(task.alarms).raised(task.version, manifest.certified_from)
+    raised = Alarms.parse(task.alarms).raised(task.version, manifest, definition)
     reasons, watched = [alarm.message for alarm in raised], figures(task)
     for id_ in (alarm.question for alarm in raised if alarm.kind == "error"):
         watched.setdefault(id_, {})["stopped"] = True
@@ -184,11 +207,17 @@ def _reply(task: TaskRow) -> TaskReply:
         "questions": _questions(manifest),
         "instructions": definition.instructions,
         "max_error": definition.max_error,
-        "record": definition.record,
+        "max_miss": definition.max_miss,
+        "targets": {
+            id_: own.model_dump(exclude_defaults=True) for id_, own in definition.targets.items()
+        },
+        "revision": definition.revision,
+        # A teacher's task keeps some texts in any case, so it never says false.
+        "record": definition.record or (None if definition.teacher else False),
         "teacher": definition.teacher,
         "audit": definition.audit,
         "encoder": manifest.encoder,
-        "quality": _quality(manifest),
+        "quality": _quality(manifest, definition),
         "drift": {"alarm": bool(reasons), "reasons": reasons, "questions": watched},
     }
 
@@ -200,5 +229,19 @@ def _questions(manifest: Manifest) -> dict[str, Any]:
     }
 
 
-def _quality(manifest: Manifest) -> dict[str, Quality]:
-    return {id_: learned.quality for id_, learned in manifest.learned.items()}
+def _quality(manifest: Manifest, definition: Definition) -> dict[str, Quality]:
+    """As the task's settings now are. Whether audits have refuted it is shown under `drift`."""
+    found = {}
+    for id_, learned in manifest.learned.items():
+        quality, reason = learned.quality, manifest.withdrawn(id_, definition, {})
+        if quality.guarantee and reason:
+            options = {n: o.but(accepted=0, missed=0) for n, o in quality.options.items()}
+            warning = f"Its guarantee no longer applies: {reason}. Learn again."
+            quality = quality.but(guarantee=None, options=options).warned(warning)
+        elif learned.requirements != definition.requirements.get(id_):
+            quality = quality.but(examples_needed=None)
+        elif quality.guarantee and learned.is_outdated:
+            warning = "An earlier release certified it, without `max_miss`. Learn again."
+            quality = quality.warned(warning)
+        found[id_] = quality
+    return found

@@ -109,13 +109,13 @@ def test_a_profile_goes_from_calibrate_into_the_service(desk, monkeypatch):
 
     monkeypatch.setattr(watched, "CHECK_EVERY_S", 0)
     write(overconfident_rows(20))
-    assert "too few rows" in desk.run("calibrate", *LABELLED, "--output", "p.json").stdout
+    assert "Automate: nothing yet" in desk.run("calibrate", *LABELLED, "--output", "p.json").stdout
     desk.configure(profiles=["p.json"])
     assert ask(0.999) == (pytest.approx(0.999), False, [])
 
     write(overconfident_rows(600))
     assert (
-        "too weak"
+        "Automate: nothing. It cannot show"
         in desk.run("calibrate", *LABELLED, "--output", "p.json", "--max-error", "0.02").stdout
     )
     desk.run("calibrate", *LABELLED, "--output", "p.json", "--max-error", "0.1")

@@ -103,7 +103,7 @@ def test_an_id_alone_brings_a_warning_only_for_the_key_that_calibrated(tmp_path,
 
 
 def test_a_later_version_stops_the_start(tmp_path):
-    (tmp_path / "p").write_text(json.dumps(json.loads(VERSION_1.read_text()) | {"version": 3}))
+    (tmp_path / "p").write_text(json.dumps(json.loads(VERSION_1.read_text()) | {"version": 4}))
     with pytest.raises(BadSettings, match=r"args\.profiles.*version"):
         api_client(profiles=[str(tmp_path / "p")])
 

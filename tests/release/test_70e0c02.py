@@ -16,6 +16,7 @@ from jev_runtime.cli.main import main
 from tests.release.recorded import assert_holds
 from tests.support import topics
 from tests.support.in_process import backfill_without_ray, serving_in_process
+from tests.support.serving import wait_until
 
 RELEASE = Path(__file__).with_name("70e0c02")
 TASKS = ("pets", "taught", "tags", "plain")
@@ -118,3 +119,17 @@ def test_a_command_keeps_its_flags_and_their_defaults(name, then):
     then.get("--confidence", {}).get("kept", {}).pop("default", None)  # raised; see CHANGELOG.md
     assert_holds(now, {flag: fields["kept"] for flag, fields in then.items()}, tolerance=0)
     assert {f for f in now if now[f]["required"]} <= {f for f in then if then[f]["required"]}
+
+
+def test_stored_and_imported_tasks_are_certified_again_by_themselves(service):
+    def guarantee(name):
+        return service.call("GET", f"tasks/{name}")["quality"]["topic"]["guarantee"] or {}
+
+    service.call("POST", "tasks/copy/import", content=Path("pets.task").read_bytes())
+    for name in ("pets", "copy", "taught"):
+        wait_until(lambda name=name: guarantee(name).get("max_miss"), 60)
+    assert (guarantee("pets")["teacher"], bool(guarantee("taught")["teacher"])) == (None, True)
+    assert (
+        service.call("GET", "tasks/plain")["version"]
+        == recorded("listings.json")["tasks/plain"]["version"]
+    )

@@ -31,10 +31,10 @@ def test_callers_who_arrive_during_a_batch_share_the_next_and_cancelled_ones_are
 
     async def scenario():
         batcher = Batcher(model, 100, REPORTS.batch_done)
-        first = asyncio.create_task(batcher.submit("a", 10, "a"))
+        first = batcher.submit("a", 10, "a")
         await asyncio.sleep(0)
         await asyncio.sleep(0)
-        later = {item: asyncio.create_task(batcher.submit(item, 10, item)) for item in "bcd"}
+        later = {item: batcher.submit(item, 10, item) for item in "bcd"}
         await asyncio.sleep(0)
         later.pop("c").cancel()
         release.set()

@@ -46,7 +46,8 @@ class Tab:
         return self.page.get_by_label(label, exact=True)
 
     def press(self, name, role="button"):
-        within = self.page.locator("dialog" if self.page.locator("dialog").count() else "body")
+        dialog = self.page.locator("dialog[open]")
+        within = dialog if dialog.count() else self.page.locator("body")
         within.get_by_role(role, name=name, exact=True).first.click()
 
     def upload(self, name, data):

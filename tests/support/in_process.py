@@ -29,11 +29,12 @@ from tests.support.serving import wait_until
 
 
 class Models(ScriptedBackend):
-    """The pool says the first option, unless `knows` holds another for the state."""
+    """The pool says the first option, unless `knows` holds another. It is unsure of `doubts`."""
 
     def __init__(self):
         super().__init__()
         self.knows, self.encoded, self.encoder, self.error = {}, [], 0, None
+        self.doubts = set()
         self.match = Matcher(self.encode).match
 
     async def encode(self, texts):
@@ -48,7 +49,9 @@ class Models(ScriptedBackend):
             names = option_names(question)
             said = self.knows.get(context.state.text)
             top = names.index(said) if said in names else 0
-            return tuple(0.97 if i == top else 0.03 / (len(names) - 1) for i in range(len(names)))
+            sure = 0.4 if context.state.text in self.doubts else 0.97
+            rest = (1 - sure) / (len(names) - 1)
+            return tuple(sure if i == top else rest for i in range(len(names)))
 
         self.script = script
         return await super().read(context, asks)

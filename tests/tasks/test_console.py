@@ -64,3 +64,29 @@ def test_a_task_gains_examples_and_a_guarantee_and_shows_its_traffic(tab, taught
     tab.press("Save")
     tab.is_sound("Yes, for about")
     tab.sees("Decisions an hour")
+
+
+def test_an_options_targets_are_set_and_its_figures_shown(tab, taught):
+    tab.open("tasks/pets")
+    tab.is_sound("Each answer")
+    tab.press("Settings")
+    tab.page.get_by_text("Targets for “topic”").click()
+    tab.field("Answer").select_option("fish")
+    tab.field("Wrong when it says this, in %").fill("2")
+    tab.field("Its texts missed, in %").fill("5")
+    tab.is_sound("All are certified together")
+    tab.press("Save")
+    tab.is_sound("Showing max_miss 0.05 for 'fish' takes about")
+    limits = {"max_error": 0.02, "max_miss": 0.05}
+    assert taught.call("GET", "tasks/pets")["targets"] == {"topic": {"options": {"fish": limits}}}
+
+
+def test_a_loss_of_automation_offers_the_earlier_version(tab, service):
+    service.define(max_error=0.2)
+    service.learn(topics.labelled(200))
+    service.learn([row | {"labels": {"topic": "cats"}} for row in topics.labelled(400, seed=1)])
+    tab.open("tasks/pets")
+    tab.is_sound("Needs a look")
+    tab.press("Go back to version 1")
+    tab.press("Use it")
+    tab.is_sound("Yes, for about")

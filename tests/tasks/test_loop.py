@@ -10,60 +10,25 @@ from click.testing import CliRunner
 from jev_runtime import background
 from jev_runtime.cli.main import main
 from jev_runtime.core.errors import Unavailable
-from jev_runtime.server.decider import prepared
-from jev_runtime.tasks import drift, recording, review
 from jev_runtime.tasks.store import decisions
 from tests.support import topics
+from tests.support.loop import (
+    DOG,
+    NEVER,
+    TEACHER,
+    audit,
+    correct,
+    flush,
+    items,
+    listed,
+    quick_and_seeded,
+    send,
+    settled,
+    task,
+)
 from tests.support.serving import wait_until
 
-DOG = "dogs1 dogs2 dogs3 filler1 filler2 filler3"
-TEACHER = "nvidia/diffusiongemma-26B-A4B-it-NVFP4"
-NEVER = {"after_labels": 10**6}
-
-
-@pytest.fixture(autouse=True)
-def quick_and_seeded(monkeypatch):
-    monkeypatch.setattr(recording, "WRITE_EVERY_S", 0.05)
-    monkeypatch.setattr(review, "ON_ITS_WAY_S", 0.5)
-    for lots in (prepared._rng, review._rng, drift._rng):
-        lots.seed(0)
-
-
-def flush(service):
-    background.run(service.deciders[-1].tasks.recorder.flush())
-
-
-def task(service):
-    flush(service)
-    return service.call("GET", "tasks/pets")
-
-
-def listed(service, **filters):
-    return service.call("GET", "tasks/pets/decisions", params=filters)["decisions"]
-
-
-def items(service, **params):
-    return service.call("GET", "tasks/pets/review", params=params)["items"]
-
-
-def correct(service, id_, label, status=200):
-    return service.call(
-        "POST", "feedback", {"decision_id": id_, "labels": {"topic": label}}, status
-    )
-
-
-def send(service, rows):
-    return [service.decide(row["state"]) for row in rows]
-
-
-def settled(service):
-    def idle():
-        store, when = service.deciders[-1].tasks.store, service.settings.relearn
-        return not background.run(store.due_to_learn(when)) and task(service)["state"] != "learning"
-
-    flush(service)
-    wait_until(idle, 60)
-    return task(service)
+pytestmark = pytest.mark.usefixtures(quick_and_seeded.__name__)
 
 
 def test_only_a_task_that_asks_keeps_states(taught):
@@ -283,25 +248,18 @@ def test_audits_stop_acceptance_until_newer_labels_certify_a_version(service):
     service.learn(topics.labelled(120))
     swap = {"cats": "dogs", "dogs": "cats"}
 
-    def audit(seed, count, truths):
-        rows = topics.labelled(count, seed)
-        labels = {row["state"]: row["labels"]["topic"] for row in rows}
-        send(service, rows)
-        for item in items(service, kind="audit", limit=count):
-            correct(service, item["decision_id"], truths.get(label := labels[item["state"]], label))
-
-    audit(1, 40, {})
+    audit(service, topics.labelled(40, 1))
     assert (task(service)["drift"]["alarm"], service.answer(DOG, record=False)[1]["accept"]) == (
         False,
         True,
     )
-    audit(2, 80, swap)
+    audit(service, topics.labelled(80, 2), swap)
     assert "over 20% of accepted answers" in task(service)["drift"]["reasons"][0]
     assert service.answer(DOG, record=False)[1]["accept"] is False
     # The old examples would still pass the test, but they no longer count.
     assert service.learn()["drift"]["alarm"]
     assert service.answer(DOG, record=False)[1]["accept"] is False
-    audit(3, 60, {})
+    audit(service, topics.labelled(60, 3))
     service.learn(topics.labelled(400, seed=4))
     assert not task(service)["drift"]["alarm"]
     assert service.answer("fish1 fish2 fish3 filler1 filler2 filler3")[1]["accept"] is True

@@ -156,7 +156,7 @@ def test_an_export_imports_with_the_same_answers_and_its_examples(taught):
 def test_a_damaged_file_is_refused_whole(taught):
     file = taught.http.get("/v1/tasks/pets/export").content
     tensors = safetensors.numpy.load(file)
-    newer = tensors["manifest"].tobytes().replace(b'"version":2', b'"version":3')
+    newer = tensors["manifest"].tobytes().replace(b'"version":3', b'"version":4')
     damaged = [
         b"",
         file[:-9],
@@ -167,7 +167,7 @@ def test_a_damaged_file_is_refused_whole(taught):
             tensor[: len(tensor) // 2],
             *(np.full(tensor.shape, x) for x in (np.nan, 1e9)),
         ]
-        wrong += [tensor[None]] if name not in ("manifest", "examples") else []
+        wrong += [tensor[None]] if tensor.dtype != np.uint8 else []
         wrong += [tensor + 10_000] if name.endswith(("members", "starts")) else []
         damaged += (safetensors.numpy.save(tensors | {name: other}) for other in wrong)
         damaged.append(safetensors.numpy.save({k: v for k, v in tensors.items() if k != name}))
@@ -185,6 +185,7 @@ def task_requests(service):
                 "examples": {"examples": []},
                 "review": {"states": []},
                 "nearest": {"state": "a"},
+                "erase": {"state": "a"},
             }
             path = route.path[4:].format(name="pets", decision_id="0" * 32, example_id="0" * 64)
             body = {"labels": {"q": True}} if "{example_id}" in route.path else body

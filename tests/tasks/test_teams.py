@@ -25,7 +25,7 @@ DOG = "dogs1 dogs2 dogs3 filler1 filler2 filler3"
 @pytest.fixture
 def teams(service, monkeypatch):
     monkeypatch.setenv("JEV_API_KEYS", KEYS)
-    monkeypatch.setattr(review, "ON_ITS_WAY_S", 0.1)
+    monkeypatch.setattr(review, "WRITE_DELAY_S", 0.1)
     service.restart()
     use(service, "boss")
     return service
@@ -43,6 +43,7 @@ def every_request(service, decision):
         "/v1/systemone/batch": asking | {"states": [DOG]},
         "/v1/files/read": [{"text": DOG}],
         "/v1/tasks/{name}/nearest": {"state": DOG},
+        "/v1/tasks/{name}/erase": {"state": "a"},
         "/v1/tasks/{name}/examples/{example_id}": {"labels": {"topic": "cats"}},
         "/v1/decisions": asking | {"input": DOG},
         "/v1/chat/completions": asking | {"messages": [{"role": "user", "content": DOG}]},

@@ -25,7 +25,6 @@ from jev_runtime.client.columns import TOP
 from jev_runtime.client.connection import Document
 from jev_runtime.core.errors import BadInput
 from jev_runtime.files.outputs import SUFFIXES
-from jev_runtime.protocols.fields import names_task
 
 
 @click.command()
@@ -80,8 +79,6 @@ def _backfill(
     from jev_runtime.cli.classify.backfill_plan import plan
     from jev_runtime.files.places import Place
 
-    if names_task(request["model"]):  # old rows are not its traffic, and would look like drift
-        request = {"record": False} | request
     request |= {"top": None if options["all_probabilities"] else TOP}
     layout = Place.of(output), hints_of(options), options["part_rows"]
     job = run(options, lambda client: plan(client, request, inputs, *layout, options["restart"]))

@@ -1,6 +1,6 @@
 """`jev-serve evaluate`: how good the answers are on labelled rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,15 @@ from jev_runtime.client.connection import Document
 RAW = {"samples": "auto", "calibrated": False, "escalate": False}
 
 
-async def evaluate(run: LabelledRun, report: Path | None, quick: bool) -> dict[str, Any]:
+async def evaluate(
+    run: LabelledRun, targets: Mapping[str, Any], report: Path | None, quick: bool
+) -> dict[str, Any]:
     served = await run.ask("as served")
     report_errors(served)
     samples = {id_: run.sample(id_, served) for id_ in run.labelled.truths}
     results = {
-        id_: summary(sample) | {"unmatched_labels": dict(run.labelled.unmatched[id_])}
+        id_: summary(sample, run.questions[id_], targets.get(id_, {}).get("tolerance", 0))
+        | {"unmatched_labels": dict(run.labelled.unmatched[id_])}
         for id_, sample in samples.items()
     }
     has_set = any(sample.is_set for sample in samples.values())

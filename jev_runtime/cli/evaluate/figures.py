@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy.stats import binomtest, bootstrap
 
 from jev_runtime.core.answers import VERDICTS
+from jev_runtime.core.questions import Question, option_names
 from jev_runtime.core.vectors import Array
 from jev_runtime.learning.metrics import Flags, Predictions, calibration_error, f1
+from jev_runtime.learning.report import level_errors, option_figures, overlooked
 
 Figure = dict[str, Any]
 
@@ -44,7 +46,7 @@ def share(flags: Flags) -> Figure:
     }
 
 
-def summary(sample: Sample) -> dict[str, Any]:
+def summary(sample: Sample, question: Question, tolerance: int) -> dict[str, Any]:
     truth, top, right = sample.truth, sample.top, sample.right
     verdicts, reads = sample.field("verdict"), sample.field("reads")
     squared_errors = ((sample.probabilities - truth) ** 2).sum(1)
@@ -81,15 +83,30 @@ def summary(sample: Sample) -> dict[str, Any]:
         "brier_score": resampled(lambda i: squared_errors[i].mean()),
         "reads_per_decision": resampled(lambda i: reads[i].mean()),
     }
+    if question.kind == "score":
+        errors = level_errors(sample)
+        figures |= {
+            "mean_error": resampled(lambda i: errors[i].mean()),
+            "within_one": share(errors <= 1),
+        }
+    judged, accepted = replace(sample, tolerance=tolerance), sample.field("accept").astype(bool)
     if (escalated := sample.field("model").astype(bool)).any():
         figures["share_escalated"] = share(escalated)
     if any("accept" in certainty for certainty in sample.certainties):
-        accepted = sample.field("accept").astype(bool)
         figures["share_accepted"] = share(accepted)
         if accepted.any():
-            figures["error_when_accepted"] = share(~right[accepted])
+            figures["error_when_accepted"] = share(~judged.right[accepted])
     by_verdict = {v: share(right[verdicts == v]) for v in VERDICTS if (verdicts == v).any()}
-    return {"figures": figures, "accuracy_by_verdict": by_verdict}
+    options = option_figures(option_names(question), judged, accepted)
+    return {
+        "figures": figures,
+        "accuracy_by_verdict": by_verdict,
+        "options": {
+            name: one.model_dump(exclude={"checked", "examples_needed"})
+            for name, one in options.items()
+        },
+        "warnings": overlooked(options),
+    }
 
 
 def rereading(once: Sample, again: Sample) -> dict[str, Any] | None:

@@ -96,7 +96,7 @@ class PreparedRequest:
             return decision
         if context.instructions != Content.of(self._target.reads.instructions):
             # A caller who can only decide must not be able to dictate what is taught.
-            outcomes = {id_: found._replace(from_teacher=False) for id_, found in outcomes.items()}
+            outcomes = {id_: found._replace(taught=None) for id_, found in outcomes.items()}
         return replace(decision, id=self._recorder.note(asked.task, state, outcomes, audit))
 
 

@@ -24,7 +24,7 @@ async def list_decisions(
 
 @router.delete("/v1/tasks/{name}/decisions/{decision_id}")
 async def erase_decision(name: str, decision_id: str, call: Call) -> dict[str, str | bool]:
-    """With any example that was made from it."""
+    """Erases every copy of its text in the task, examples too."""
     await call.tasks().review.erase(task_name(call.tenant, name), decision_id)
     return {"decision_id": decision_id, "deleted": True}
 

@@ -5,12 +5,14 @@ from typing import Annotated, Any
 from fastapi import Path, Query
 
 from jev_runtime.core.questions import Content
+from jev_runtime.learning.examples import example_of
 from jev_runtime.protocols import jev
 from jev_runtime.server.access import needs
 from jev_runtime.server.decider.limits import check_length
 from jev_runtime.server.routing import Call, new_router
 from jev_runtime.tasks.examples import NewLabels, OneState, Search
 from jev_runtime.tasks.service import task_name
+from jev_runtime.tasks.store.examples import no_such_example
 
 router = new_router(jev.ErrorResponse)
 
@@ -47,5 +49,14 @@ async def relabel_example(
 
 @router.delete("/v1/tasks/{name}/examples/{example_id}")
 async def delete_example(name: str, example_id: ExampleId, call: Call) -> dict[str, str | bool]:
-    await call.tasks().examples.remove(task_name(call.tenant, name), example_id)
+    """Erases every copy of its text in the task, recorded decisions too."""
+    if not await call.tasks().examples.erase(task_name(call.tenant, name), example_id):
+        raise no_such_example()
     return {"id": example_id, "deleted": True}
+
+
+@router.post("/v1/tasks/{name}/erase")
+async def erase_text(name: str, body: OneState, call: Call) -> dict[str, bool]:
+    """Erases every copy of a state in the task. `deleted` says whether it had any."""
+    key, state, *_ = example_of(body.state, {})
+    return {"deleted": await call.tasks().examples.erase(task_name(call.tenant, name), key, state)}

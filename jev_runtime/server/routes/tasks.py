@@ -38,9 +38,14 @@ async def list_tasks(call: Call) -> dict[str, list[TaskReply]]:
 
 
 @router.put("/v1/tasks/{name}")
-async def define_task(name: str, body: Definition, call: Call) -> TaskReply:
-    """Makes a task, or changes it. Examples are kept, as is what unchanged questions learned."""
-    return await call.tasks().define(task_name(call.tenant, name), body, _reads(call))
+async def define_task(
+    name: str, body: Definition, call: Call, revision: str | None = None
+) -> TaskReply:
+    """Makes a task, or changes it. Examples are kept, as is what unchanged questions learned.
+
+    With the `revision` that was read, it is refused if somebody has changed the task since.
+    """
+    return await call.tasks().define(task_name(call.tenant, name), body, _reads(call), revision)
 
 
 @router.get("/v1/tasks/{name}")
@@ -58,8 +63,9 @@ async def delete_task(name: str, call: Call) -> dict[str, str | bool]:
 
 @router.post("/v1/tasks/{name}/examples")
 async def add_examples(name: str, body: Upload, call: Call) -> dict[str, int]:
-    """Stores all of them or none. A state that is sent again takes the later labels."""
-    return (await call.tasks().add_examples(task_name(call.tenant, name), body))._asdict()
+    """Stores all of them or none. A later label replaces any but a correction, which is `kept`."""
+    added = await call.tasks().add_examples(task_name(call.tenant, name), body)
+    return {key: count for key, count in added._asdict().items() if count or key != "kept"}
 
 
 @router.post("/v1/tasks/{name}/learn", status_code=202)
@@ -88,7 +94,7 @@ async def get_traffic(name: str, call: Call) -> dict[str, Any]:
 
 @router.post("/v1/tasks/{name}/rollback")
 async def roll_back(name: str, call: Call, body: Rollback | None = None) -> TaskReply:
-    """Serves another of the task's versions."""
+    """Serves another of the task's versions. Its settings stay as they are."""
     return await call.tasks().roll_back(
         task_name(call.tenant, name), body.version if body else None
     )

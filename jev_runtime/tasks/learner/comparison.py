@@ -2,14 +2,17 @@
 
 import asyncio
 import math
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 
+from jev_runtime.core.errors import Unavailable
 from jev_runtime.core.vectors import Array
 from jev_runtime.learning.calibration import fit_temperature, scaled
-from jev_runtime.learning.dataset import Dataset
-from jev_runtime.learning.fitting import Evaluation, certified
+from jev_runtime.learning.dataset import Dataset, Rows
+from jev_runtime.learning.fitting import Evaluation, certified, judged
+from jev_runtime.learning.history import Risk
 from jev_runtime.learning.manifest import ALWAYS, Learned
 from jev_runtime.learning.metrics import Predictions
 from jev_runtime.learning.report import accuracy_fields
@@ -20,83 +23,115 @@ UNSURE_SAMPLES = (16, 32, 64, 128)
 UNSURE_SHARE = 0.3
 # In standard deviations. Both allow for looking more than once.
 CLEAR_LEAD, HAND_OVER_LEAD = 2.5, 2.0
-MAX_POOL_TESTS = 500  # held-out rows that the pool is asked about
+MAX_POOL_ROWS = 500  # that the pool is asked about, of the validation rows and of the held-out ones
+ROWS_AN_OPTION = 40  # of the validation rows, so that a rare option has enough for its floor
+NOT_COMPARED = "The pool was too busy or too slow to be compared with; learn again to compare it."
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """For one question. Rows are indices into its training rows, which stand in a random order."""
+    """For one question. Rows stand in a random order, so any first few are a fair sample."""
 
     sources: Sources
     dataset: Dataset
     id: str
     head: Evaluation
+    risk: dict[str, Risk]
 
     async def run(self, learned: Learned) -> Learned:
-        """`learned`, with the pool answering wherever it measured better."""
-        validation = self.head.validation
-        for size in SAMPLES:
-            pool = await self._ask(rows := np.arange(len(validation))[:size])
-            gains = pool.right.astype(int) - validation.right[rows]
-            if learned.pool_below <= 1 and _lead(gains) <= -CLEAR_LEAD:
-                break
+        """`learned`, with the pool answering wherever it measured better in the time allowed."""
+        train, pool = self.head.train, None
+        with suppress(TimeoutError, Unavailable):
+            for size in SAMPLES:
+                pool = await self._ask(self.dataset.splits[self.id].train[:size])
+                gains = pool.right.astype(int) - train.right[:size]
+                if learned.pool_below <= 1 and _lead(gains) <= -CLEAR_LEAD:
+                    break
+        if pool is None:
+            return learned.but(quality=learned.quality.warned(NOT_COMPARED))
         quality = learned.quality.but(pool_accuracy=float(pool.right.mean()), pool_rows=len(pool))
-        learned = learned.but(pool_setup=self.sources.pool_setup, quality=quality)
+        alone = learned.but(pool_setup=self.sources.pool_setup, quality=quality)
         wins = gains.sum() > 0 or learned.pool_below > 1
         below, gain = (ALWAYS, 0.0) if wins else await self._unsure_texts()
         if not below:
-            return learned
+            return alone
+
         scaling = await asyncio.to_thread(fit_temperature, pool)
         if wins:  # a head that lost is no judge of the labels
-            validation = scaled(pool, *scaling)
             quality = quality.but(
-                source="pool", confusions=[], suspect_labels=[], **accuracy_fields(validation)
+                source="pool",
+                confusions=[],
+                suspect_labels=[],
+                **accuracy_fields(scaled(pool, *scaling)),
             )
         else:
             quality = quality.but(source="both", accuracy=min(1, quality.accuracy + gain))
-        learned = learned.but(
+        routed = alone.but(
             pool_below=below, temperature=scaling[0], doubt_slope=scaling[1], quality=quality
         )
-        return certified(
-            learned, self.dataset, self.id, Evaluation(validation, await self._test(below, scaling))
+        evaluation = Evaluation(scaled(pool, *scaling) if wins else train, train[:0], train[:0])
+        if self.id in self.dataset.definition.requirements:
+            with suppress(TimeoutError, Unavailable):
+                evaluation = await self._as_served(evaluation.train, below, scaling)
+        routed = await asyncio.to_thread(
+            certified, routed, self.dataset, self.id, evaluation, self.risk
         )
+        # A little more accuracy is not worth the guarantee.
+        return alone if alone.quality.guarantee and not routed.quality.guarantee else routed
 
     async def _unsure_texts(self) -> tuple[float, float]:
         """The probability under which the pool is clearly better, or 0; and the accuracy gained."""
-        top, right = self.head.validation.top, self.head.validation.right
+        top, right, rows = (
+            self.head.train.top,
+            self.head.train.right,
+            self.dataset.splits[self.id].train,
+        )
         unsure = np.flatnonzero(top <= np.quantile(top, UNSURE_SHARE))
-        for size in UNSURE_SAMPLES:
-            sample = unsure[:size][np.argsort(top[unsure[:size]], kind="stable")]
-            gains = (await self._ask(sample)).right.astype(int) - right[sample]
-            if _lead(gains[: size // 2]) <= -1 and _lead(gains) <= -1:
-                break
+        sample, gains = unsure[:1], np.zeros(1, int)
+        with suppress(TimeoutError, Unavailable):
+            for size in UNSURE_SAMPLES:
+                asked = unsure[:size][np.argsort(top[unsure[:size]], kind="stable")]
+                sample, gains = (
+                    asked,
+                    (await self._ask(rows[asked])).right.astype(int) - right[asked],
+                )
+                if _lead(gains[: size // 2]) <= -1 and _lead(gains) <= -1:
+                    break
         cut = int(gains.cumsum().argmax()) + 1
         if _lead(gains[:cut]) < HAND_OVER_LEAD:
             return 0, 0
         gain = gains[:cut].sum() / len(sample) * len(unsure) / len(top)
         return float(top[sample[cut - 1]]) + 1e-6, float(gain)
 
-    async def _test(self, below: float, scaling: tuple[float, float]) -> Predictions:
-        """Held-out rows as they will be answered. Their number is settled before any is seen."""
-        to_pool = float((self.head.validation.top < below).mean())
-        test = self.head.test[: int(MAX_POOL_TESTS / max(to_pool, 1e-6))]
-        sent = np.flatnonzero(test.covered & (test.top < below))
-        pool = scaled(await self._ask(sent, held_out=True), *scaling)
-        probabilities, chosen, covered = (
-            a.copy() for a in (test.probabilities, test.chosen, test.covered)
-        )
-        probabilities[sent] = pool.probabilities
-        chosen[sent] = pool.chosen
-        covered[sent] = pool.covered
-        return replace(test, probabilities=probabilities, chosen=chosen, covered=covered)
+    async def _as_served(
+        self, train: Predictions, below: float, scaling: tuple[float, float]
+    ) -> Evaluation:
+        """Some validation and held-out rows, with the pool's answers where it would give them."""
 
-    async def _ask(self, which: Array, held_out: bool = False) -> Predictions:
-        split = self.dataset.splits[self.id]
-        rows = (split.test if held_out else split.train)[which]
-        step = "testing the guarantee of" if held_out else "comparing with the pool on"
+        async def routed(found: Predictions, rows: Rows) -> Predictions:
+            sent = np.flatnonzero(found.covered & (found.top < below))
+            pool = scaled(await self._ask(rows[sent], "testing the guarantee of"), *scaling)
+            order = np.arange(len(found))
+            order[sent] = len(found) + np.arange(len(sent))
+            return (found + pool)[order]
+
+        split, (_, validation, test) = self.dataset.splits[self.id], self.head
+        # How many rows are tested is settled before any of them is looked at.
+        most = int(MAX_POOL_ROWS / max(float((self.head.train.top < below).mean()), 1e-6))
+        among_first = (validation.truth & (validation.truth.cumsum(axis=0) <= ROWS_AN_OPTION)).any(
+            axis=1
+        )
+        which = np.flatnonzero(among_first | (np.arange(len(validation)) < most / 2))[:most]
+        return Evaluation(
+            train,
+            await routed(validation[which], split.validation[which]),
+            await routed(test[:most], split.test[:most]),
+        )
+
+    async def _ask(self, rows: Rows, step: str = "comparing with the pool on") -> Predictions:
         states = [self.dataset.texts[place] for place in rows.places]
         answers = await self.sources.pool_answers(self.id, states, f"{step} {self.id}")
-        return Predictions.of(answers, rows.labels, self.head.validation.is_set)
+        return judged(Predictions.of(answers, rows.labels, self.head.train.is_set), rows)
 
 
 def _lead(gains: Array) -> float:

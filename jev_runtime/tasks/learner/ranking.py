@@ -18,7 +18,10 @@ async def rank(sources: Sources, task: str, model: Model) -> None:
         states = [Content.of(json.loads(row.state)) for row in rows]
         vectors = await sources.vectors(states, "reading the texts to review")
         found = await asyncio.to_thread(model.predict_encoded, states, vectors.rows, frozenset())
-        doubts = [doubt_of(one.answer for one in row.values()) for row in found]
+        doubts = [
+            doubt_of({id_: one.answer for id_, one in row.items()}, model.rare_shares)
+            for row in found
+        ]
         earlier, ranks = Counter[str](), {}
         for (margin, rivals), id_ in sorted(zip(doubts, (row.id for row in rows), strict=True)):
             ranks[id_] = margin + REPEAT_COST * earlier[rivals], rivals

@@ -21,6 +21,7 @@ from jev_runtime.settings.application import Settings
 from jev_runtime.settings.sections import ReadSettings
 from jev_runtime.tasks.answering import task_reads
 from jev_runtime.tasks.cache import LoadedVersion, load_version
+from jev_runtime.tasks.drift import Alarms
 from jev_runtime.tasks.store.computed import computed_keys, vector_method
 from jev_runtime.tasks.store.decisions import Decisions
 from jev_runtime.tasks.store.queries import TaskName, TaskRow
@@ -28,6 +29,7 @@ from jev_runtime.tasks.store.store import Store
 
 # Small enough to leave room in the queues, and the processor, for live decisions.
 TEXTS_A_CALL, CHARACTERS_A_CALL, POOL_CALLS = 256, 50_000, 4
+POOL_STALL_S = 30  # without an answer, after which the comparison does without the pool
 
 _retrying = retry(
     retry=retry_if_exception_type((Unavailable, TimeoutError)),
@@ -43,6 +45,7 @@ class Sources:
         self.progress: dict[str, Any] = {"step": "starting", "done": 0, "total": 0}
         self.used: dict[str, set[str]] = {}  # what is worth keeping, by method
         self._computed: dict[str, dict[str, bytes]] = {}
+        self._deadline = 0.0  # for the pool, from the first time that it is asked
         self.decisions = Decisions(store.database, settings.limits)
         self.encoder = settings.encoder.model if settings.encoder else None
         self.encoder_languages = pool.encoder_languages
@@ -62,9 +65,8 @@ class Sources:
         self.pool_setup = self._pool.setup(self._query)
         uploads = await self._store.examples_of(self._task.id)
         feedback = await self.decisions.feedback_of(self._task.id)
-        return serving, await asyncio.to_thread(
-            Dataset, definition, uploads, feedback, serving.alarms.refuted_at
-        )
+        history = Alarms.parse(serving.read_from[1]).history(self._task.risk)
+        return serving, await asyncio.to_thread(Dataset, definition, uploads, feedback, history)
 
     async def vectors(
         self, texts: Sequence[Content], step: str = "reading the examples"
@@ -90,7 +92,10 @@ class Sources:
         return Vectors(matrix.reshape(len(keys), -1).astype(np.float32), probe)
 
     async def pool_answers(self, id_: str, states: Sequence[Content], step: str) -> Array:
-        """Its probabilities. A state that it cannot read gets zeros."""
+        """Its probabilities. A state that it cannot read gets zeros.
+
+        Raises `TimeoutError` once the run's time for the pool is up, or the pool stops answering.
+        """
         question = self._query.questions[id_]
         method = digest_of([self.pool_setup, question_digest(question)])
         keys = [computed_keys(state)[1] for state in states]
@@ -106,9 +111,17 @@ class Sources:
                 if answer and is_complete(answer.certainty.reason, answer.certainty.source)
                 else [0] * len(question.options)
             )
+            if not timeout.expired():
+                timeout.reschedule(min(deadline, clock() + POOL_STALL_S))
             kept.update(await self._keep(method, {key: np.array(found, float).tobytes()}))
 
-        await gather_or_cancel(map(ask, missing))
+        clock = asyncio.get_running_loop().time
+        deadline = self._deadline = (
+            self._deadline or clock() + self._settings.limits.comparison_seconds
+        )
+        if missing:
+            async with asyncio.timeout_at(min(deadline, clock() + POOL_STALL_S)) as timeout:
+                await gather_or_cancel(map(ask, missing))
         return np.frombuffer(b"".join(kept[key] for key in keys)).reshape(-1, len(question.options))
 
     @_retrying

@@ -11,21 +11,23 @@ from typing import get_args
 
 from jev_runtime.core.concurrency import gather_or_cancel
 from jev_runtime.core.errors import CannotRead, JevError, Unavailable
-from jev_runtime.learning.fitting import fit_encoded
-from jev_runtime.learning.manifest import Manifest
+from jev_runtime.learning.dataset import Dataset
+from jev_runtime.learning.fitting import Fitted, fit_encoded
+from jev_runtime.learning.history import RISKS, Risk
+from jev_runtime.learning.model import Model
 from jev_runtime.reading.decide import Backend
 from jev_runtime.reading.pools import served_pools
 from jev_runtime.scheduling.priority import is_bulk
 from jev_runtime.settings.application import Settings
-from jev_runtime.tasks.cache import POLL_S
+from jev_runtime.tasks.cache import POLL_S, definition_of
 from jev_runtime.tasks.drift import Alarms, Kind
 from jev_runtime.tasks.learner.comparison import Comparison
-from jev_runtime.tasks.learner.promotion import judge
+from jev_runtime.tasks.learner.promotion import judge, with_losses_named
 from jev_runtime.tasks.learner.ranking import rank
 from jev_runtime.tasks.learner.sources import Sources
 from jev_runtime.tasks.store.decisions import Decisions
 from jev_runtime.tasks.store.queries import TaskRow
-from jev_runtime.tasks.store.store import Store
+from jev_runtime.tasks.store.store import Origin, Store
 
 LOOK_S = 0.25
 RENEW_S = 1.0
@@ -86,6 +88,8 @@ class Worker:
             await work
         except JevError as failure:
             error = str(failure.args[0] if isinstance(failure, CannotRead) else failure)
+        except TimeoutError:
+            error = "the encoder did not answer in time; learn again"
         except Exception as failure:  # one task's trouble must not stop the learner
             logger.exception("Learning failed")
             error = f"learning failed with {type(failure).__name__}"
@@ -101,33 +105,61 @@ class Worker:
         fitted = await asyncio.to_thread(
             fit_encoded, dataset, vectors, sources.encoder, sources.encoder_languages, sources.begin
         )
-        model = fitted.model
-        if not dataset.definition.teacher:  # a teacher gets all that the head is unsure of anyway
-            for id_, evaluation in fitted.evaluations.items():
-                comparison = Comparison(sources, dataset, id_, evaluation)
-                model = model.with_learned({id_: await comparison.run(model.manifest.learned[id_])})
         serves, note = await asyncio.to_thread(
-            judge,
-            fitted._replace(model=model),
-            serving,
-            dataset,
-            vectors.rows,
-            bool(task.automatic),
+            judge, fitted, serving, dataset, vectors.rows, bool(task.automatic)
         )
-        stored = await asyncio.to_thread(model.stored)
-        await self._store.publish(task, stored, "learned" if serves else "rejected", note)
+
+        async def publish(model: Model, serves: bool, note: str) -> int | None:
+            stored = await asyncio.to_thread(with_losses_named(model, serving).stored)
+            origin: Origin = "learned" if serves else "rejected"
+            return await self._store.publish(task, stored, origin, note, _json(fitted.risk))
+
+        model = fitted.model
+        if dataset.definition.teacher:  # it gets all that the head is unsure of, so is not compared
+            await publish(model, serves, note)
+        elif _uses_pool(serving.model) or _uses_pool(model):  # the heads alone might be worse
+            model = await _compared(fitted, dataset, sources)
+            judged = fitted._replace(model=model), serving, dataset, vectors.rows
+            await publish(model, *await asyncio.to_thread(judge, *judged, bool(task.automatic)))
+        elif (number := await publish(model, serves, note)) and serves:
+            model = await _compared(fitted, dataset, sources)
+            if _uses_pool(model):
+                await publish(
+                    model, True, f"Version {number}, with the pool where that measured better."
+                )
+            else:
+                manifest = with_losses_named(model, serving).manifest.model_dump_json()
+                await self._store.amend(task, number, manifest, _json(fitted.risk))
         # The task is `ready` only once every ingress has it. Even a rejected head has seen the
         # newest labels, and so knows best which are still lacking.
         await asyncio.gather(rank(sources, task.id, model), asyncio.sleep(2 * POLL_S))
         await self._store.prune_computed(task.id, sources.used)
 
 
+async def _compared(fitted: Fitted, dataset: Dataset, sources: Sources) -> Model:
+    return fitted.model.with_learned(
+        {
+            id_: await Comparison(sources, dataset, id_, found, fitted.risk).run(
+                fitted.model.manifest.learned[id_]
+            )
+            for id_, found in fitted.evaluations.items()
+        }
+    )
+
+
+def _uses_pool(model: Model) -> bool:
+    return any(learned.pool_below for learned in model.manifest.learned.values())
+
+
+def _json(risk: dict[str, Risk]) -> str:
+    return RISKS.dump_json(risk).decode()
+
+
 def _drifting(tasks: Sequence[TaskRow]) -> dict[str, int]:
     counts = dict.fromkeys(get_args(Kind), 0)
     for task in tasks:
-        certified_from = Manifest.model_validate_json(task.manifest).certified_from
         for kind in {
-            a.kind for a in Alarms.parse(task.alarms).raised(task.version, certified_from)
+            a.kind for a in Alarms.parse(task.alarms).raised(task.version, *definition_of(task))
         }:
             counts[kind] += 1
     return counts

@@ -55,11 +55,13 @@ class Database:
             if self.is_local:
                 _make_folder(Path(self._url.database or "").parent)
             with self._transaction(write=True) as connection:
-                _migrate(connection)
+                upgraded = _migrate(connection)
             if self.is_local:
                 # So that reading never waits for writing. Whoever gets there first sets it.
                 with self._engine.connect() as connection, suppress(exc.OperationalError):
                     connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+                    if upgraded:  # earlier releases left deleted text in the file's free space
+                        connection.exec_driver_sql("VACUUM")
             self._migrated = True
 
     def inspect(self) -> None:
@@ -93,6 +95,17 @@ class Database:
             raise Unavailable("the store is not available") from None
         self.is_up = True
         return result
+
+    async def purge(self) -> None:
+        """Empties SQLite's log, which would otherwise keep text that has just been deleted."""
+
+        def checkpoint() -> None:
+            with self._our_errors(), self._engine.connect() as connection:
+                if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+                    raise Unavailable("it is deleted, but the store's log is busy and still has it")
+
+        if self.is_local:
+            await asyncio.wrap_future(self._threads.submit(checkpoint))
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
@@ -136,7 +149,7 @@ def _parse(text: str) -> URL:
 
 def _set_up_sqlite(connection: sqlite3.Connection, _: object) -> None:
     connection.isolation_level = None  # we begin transactions ourselves
-    for pragma in ("foreign_keys=ON", "synchronous=FULL"):
+    for pragma in ("foreign_keys=ON", "synchronous=FULL", "secure_delete=ON"):
         connection.execute(f"PRAGMA {pragma}")
 
 
@@ -146,12 +159,13 @@ def _make_folder(folder: Path) -> None:
         (folder / ".gitignore").write_text("*\n")  # examples must not be committed by accident
 
 
-def _migrate(connection: Connection) -> None:
+def _migrate(connection: Connection) -> bool:
     """Under a lock, so that of two replicas that start at once, the second finds it done."""
     if connection.dialect.name == "postgresql":
         connection.execute(text(f"SELECT pg_advisory_xact_lock({MIGRATION_LOCK})"))
-    if not _is_current(connection):
+    if due := not _is_current(connection):
         alembic.command.upgrade(_alembic(connection), "head")
+    return due
 
 
 def _is_current(connection: Connection) -> bool:

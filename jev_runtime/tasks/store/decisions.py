@@ -1,16 +1,16 @@
-"""The queries about recorded decisions, their review, and corrections of labels."""
+"""The queries about recorded decisions, their review and their feedback."""
 
 import json
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, exists, func, select, update
 
 from jev_runtime.core.digests import digest_of
 from jev_runtime.core.errors import InvalidRequest, RequestError, check_limit
-from jev_runtime.learning.examples import Draw, Feedback, Labels
+from jev_runtime.learning.examples import Draw, Feedback, Labels, Options
 from jev_runtime.tasks.store.queries import (
     Queries,
     TaskName,
@@ -25,7 +25,7 @@ from jev_runtime.tasks.store.queries import (
     set_fields,
     writing,
 )
-from jev_runtime.tasks.store.tables import computed, decisions, examples, feedback, tasks, versions
+from jev_runtime.tasks.store.tables import decisions, examples, feedback, tasks, versions
 
 LEASE_S = 900  # a reviewer's hold on an item
 CANDIDATES = 8  # times the items wanted, among which varied ones are picked
@@ -58,21 +58,30 @@ class Decisions(Queries):
         made: Sequence[Recorded],
         taught: Sequence[Feedback],
         watch: Watch | None,
-    ) -> None:
+    ) -> int:
+        """Returns how many of the decisions had labels that there was no room for."""
+        lost = set()
         row = db.execute(select(tasks).where(tasks.c.id == task).with_for_update()).first()
         if row is None:
-            return
-        if made and row.follows:
+            return 0
+        settings = json.loads(row.settings)  # which may have changed since these were queued
+        if made and settings["record"]:
             db.execute(insert_new(db, decisions), [r._asdict() | {"task": task} for r in made])
-        if taught and row.follows:
+        if taught and settings["teacher"]:
             keys = feedback.c.key.in_({new.key for new in taught}), feedback.c.source == "model"
             # A text that comes again teaches nothing new, unless it can now test as well.
-            known = {(r.key, r.question, r.draw) for r in read_feedback(db, task, *keys)}
-            known |= {(key, id_, Draw.CHOSEN) for key, id_, _ in known}
-            fresh = {(new.key, new.question, new.draw): new for new in taught}
-            add_feedback(db, task, [fresh[k] for k in fresh if k not in known], self._limits)
+            known = {
+                (_lesson(r), draw)
+                for r in read_feedback(db, task, *keys)
+                for draw in (r.draw, Draw.CHOSEN)
+            }
+            given = {(_lesson(new), new.draw): new for new in taught}
+            fresh = [new for lesson, new in given.items() if lesson not in known]
+            if not add_feedback(db, task, fresh, self._limits):  # then as many as fit
+                lost = {r.decision for r in fresh if not add_feedback(db, task, [r], self._limits)}
         if watch:
             set_fields(db, task, **watch(row))
+        return len(lost)
 
     @writing
     def upload(self, db: Connection, name: TaskName, texts: Sequence[Recorded]) -> int:
@@ -106,9 +115,9 @@ class Decisions(Queries):
 
     @reading
     def owner(self, db: Connection, tenant: str, id_: str) -> TaskRow | None:
-        """The `name` and `manifest` of the task that made a decision."""
+        """The `name`, `settings` and `manifest` of the task that made a decision."""
         query = (
-            select(tasks.c.name, versions.c.manifest)
+            select(tasks.c.name, tasks.c.settings, versions.c.manifest)
             .select_from(tasks)
             .join(versions)
             .join(decisions, decisions.c.task == tasks.c.id)
@@ -118,7 +127,13 @@ class Decisions(Queries):
 
     @writing
     def correct(
-        self, db: Connection, name: TaskName, id_: str, labels: Labels, audit: Audit
+        self,
+        db: Connection,
+        name: TaskName,
+        id_: str,
+        labels: Labels,
+        offered: Mapping[str, Options],
+        audit: Audit,
     ) -> None:
         task = lock(db, name)
         row = db.execute(select(decisions).where(_is(task.id, id_))).first()
@@ -129,7 +144,18 @@ class Decisions(Queries):
         draw = Draw.AUDIT if row.audit in ("handed", "done") else Draw.CHOSEN
         now = time.time()
         given = [
-            Feedback(id_, question, "person", now, row.key, row.state, label, True, draw)
+            Feedback(
+                id_,
+                question,
+                "person",
+                now,
+                row.key,
+                row.state,
+                label,
+                True,
+                draw,
+                offered[question],
+            )
             for question, label in labels.items()
         ]
         if not add_feedback(db, task.id, given, self._limits):
@@ -194,63 +220,6 @@ class Decisions(Queries):
             db.execute(update(decisions).where(*which), rows)
 
     @writing
-    def erase(
-        self, db: Connection, name: TaskName, id_: str, keys_of: Callable[[str], Collection[str]]
-    ) -> bool:
-        """With its labels, and what was computed of its state, which `keys_of` names."""
-        task = lock(db, name).id
-        states = {row.state for row in read_feedback(db, task, feedback.c.decision == id_)}
-        states.update(
-            db.scalars(delete(decisions).where(_is(task, id_)).returning(decisions.c.state))
-        )
-        note_labels(db, task, remove_feedback(db, task, feedback.c.decision == id_))
-        keys = [key for state in states for key in keys_of(state)]
-        db.execute(delete(computed).where(computed.c.task == task, computed.c.key.in_(keys)))
-        return bool(states)
-
-    @writing
-    def relabel(self, db: Connection, name: TaskName, key: str, labels: Labels) -> None:
-        """Changes the label in place, so that it keeps the record of how its text was sampled."""
-        task = lock(db, name).id
-        which = examples.c.task == task, examples.c.key == key
-        given = read_feedback(db, task, feedback.c.key == key)
-        if (uploaded := db.scalar(select(examples.c.labels).where(*which))) is not None:
-            merged = json.dumps(json.loads(uploaded) | labels)
-            db.execute(update(examples).where(*which).values(labels=merged))
-            note_labels(db, task, 1)
-        elif not given:
-            raise _no_such_example()
-        if given:
-            last, now = given[-1], time.time()
-            own = feedback.c.decision == last.decision, feedback.c.source == "person"
-            remove_feedback(db, task, *own, feedback.c.question.in_(list(map(digest_of, labels))))
-            rows = [
-                last._replace(question=id_, source="person", created=now, label=label, trusted=True)
-                for id_, label in labels.items()
-            ]
-            if not add_feedback(db, task, rows, self._limits):
-                raise InvalidRequest.at(("labels",), "the task holds as many labels as it may")
-
-    @writing
-    def remove_example(
-        self, db: Connection, name: TaskName, key: str, keys_of: Callable[[str], Collection[str]]
-    ) -> None:
-        """With what was computed of its state, which `keys_of` names."""
-        task = lock(db, name)
-        query = delete(examples).where(examples.c.task == task.id, examples.c.key == key)
-        states = list(db.scalars(query.returning(examples.c.state)))
-        if states:
-            size = task.bytes - len(states[0].encode())
-            set_fields(db, task.id, examples=task.examples - 1, bytes=size)
-        states += (row.state for row in read_feedback(db, task.id, feedback.c.key == key))
-        if not states:
-            raise _no_such_example()
-        remove_feedback(db, task.id, feedback.c.key == key)
-        note_labels(db, task.id, 1)
-        kept = computed.c.task == task.id, computed.c.key.in_(keys_of(states[0]))
-        db.execute(delete(computed).where(*kept))
-
-    @writing
     def expire(self, db: Connection) -> None:
         db.execute(delete(decisions).where(decisions.c.created < self._oldest()))
         most = self._limits.task_decisions
@@ -274,6 +243,10 @@ class Decisions(Queries):
 def no_such_decision() -> RequestError:
     message = "there is no such decision: it has expired or been erased, or was never recorded"
     return RequestError(404, "not_found_error", message)
+
+
+def _lesson(label: Feedback) -> tuple[Any, ...]:
+    return label.key, label.question, label.teacher, label.offered
 
 
 def _is(task: str, id_: Any) -> Any:
@@ -313,7 +286,3 @@ def _varied(rows: Sequence[TaskRow]) -> list[TaskRow]:
         costs[row.id] = row.margin + REPEAT_COST * earlier[row.rivals]
         earlier[row.rivals] += 1
     return sorted(distinct, key=lambda row: costs[row.id])
-
-
-def _no_such_example() -> RequestError:
-    return RequestError(404, "not_found_error", "the task has no example with that id")

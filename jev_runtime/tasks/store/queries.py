@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from sqlalchemy import Connection, Row, delete, func, select, update
@@ -10,15 +10,18 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from jev_runtime.core.digests import digest_of
 from jev_runtime.core.errors import RequestError
-from jev_runtime.learning.examples import Draw, Feedback
+from jev_runtime.learning.examples import Draw, Feedback, Options
 from jev_runtime.settings.sections import LimitSettings
 from jev_runtime.tasks.store.database import Database
-from jev_runtime.tasks.store.tables import feedback, tasks
+from jev_runtime.tasks.store.tables import feedback, option_sets, tasks
 
 P = ParamSpec("P")
 T = TypeVar("T")
 Q = TypeVar("Q", bound="Queries")
 TaskRow = Row[*tuple[Any, ...]]
+
+
+UNCLAIMED = {"claim": None, "claimed_until": None, "progress": None}
 
 
 class TaskName(NamedTuple):
@@ -85,14 +88,43 @@ def insert_new(db: Connection, table: Any) -> Any:
     return dialect.insert(table).on_conflict_do_nothing()
 
 
+def keep_options(
+    db: Connection, task: str, given: Iterable[Options | None]
+) -> dict[Options | None, str]:
+    """Stores each set of options once, and returns their digests."""
+    digests: dict[Options | None, str] = {
+        options: digest_of(options) for options in set(given) if options is not None
+    }
+    if rows := [{"task": task, "digest": d, "options": json.dumps(o)} for o, d in digests.items()]:
+        db.execute(insert_new(db, option_sets), rows)
+    return digests
+
+
+def options_by_digest(db: Connection, task: str) -> dict[str, Options]:
+    rows = db.execute(select(option_sets).where(option_sets.c.task == task))
+    return {row.digest: tuple(json.loads(row.options)) for row in rows}
+
+
 def read_feedback(db: Connection, task: str, *conditions: Any) -> list[Feedback]:
     """The oldest first."""
     query = select(feedback).where(feedback.c.task == task, *conditions)
+    rows = db.execute(query.order_by(feedback.c.created, feedback.c.decision)).all()
+    options = options_by_digest(db, task) if rows else {}
     return [
         Feedback(
-            r.decision, id_, r.source, r.created, r.key, r.state, label, r.trusted, Draw(r.draw)
+            r.decision,
+            id_,
+            r.source,
+            r.created,
+            r.key,
+            r.state,
+            label,
+            r.trusted,
+            Draw(r.draw),
+            options.get(r.offered),
+            r.teacher,
         )
-        for r in db.execute(query.order_by(feedback.c.created, feedback.c.decision))
+        for r in rows
         for id_, label in json.loads(r.labels).items()
     ]
 
@@ -100,26 +132,45 @@ def read_feedback(db: Connection, task: str, *conditions: Any) -> list[Feedback]
 def add_feedback(
     db: Connection, task: str, given: Sequence[Feedback], limits: LimitSettings
 ) -> bool:
-    """False, with nothing added, if the task has no room. The task must be locked."""
+    """False, with nothing changed, if the task has no room. The task must be locked.
+
+    A teacher's oldest labels make way for newer ones, so a full task still follows its traffic.
+    """
     if not given:
         return True
     held = db.execute(select(tasks).where(tasks.c.id == task)).one()
-    count = (held.feedback or 0) + len(given)
-    size = (held.feedback_bytes or 0) + sum(len(row.state.encode()) for row in given)
-    # Teachers stop short of the limits, so that there is always room for a correction.
-    room = 1 if any(row.source == "person" for row in given) else 0.8
-    if count > room * limits.task_examples or size > room * limits.task_bytes:
+    added = sum(len(row.state.encode()) for row in given)
+    over = (held.feedback or 0) + len(given) - limits.task_examples
+    over_bytes = (held.feedback_bytes or 0) + added - limits.task_bytes
+    if (over > 0 or over_bytes > 0) and not _make_room(db, task, over, over_bytes):
         return False
+    digests = keep_options(db, task, (row.offered for row in given))
     rows = [
         row._asdict()
         | {"task": task, "question": digest_of(row.question), "draw": int(row.draw)}
-        | {"labels": json.dumps({row.question: row.label})}
+        | {"labels": json.dumps({row.question: row.label}), "offered": digests.get(row.offered)}
         for row in given
     ]
     db.execute(insert_new(db, feedback), rows)
-    set_fields(db, task, feedback=count, feedback_bytes=size)
+    count, size = (func.coalesce(tasks.c[name], 0) for name in ("feedback", "feedback_bytes"))
+    set_fields(db, task, feedback=count + len(given), feedback_bytes=size + added)
     note_labels(db, task, len(given))
     return True
+
+
+def _make_room(db: Connection, task: str, rows: int, size: int) -> bool:
+    taught = feedback.c.task == task, feedback.c.source == "model"
+    oldest = (
+        select(feedback.c.decision, feedback.c.state).where(*taught).order_by(feedback.c.decision)
+    )
+    with db.execute(oldest.execution_options(yield_per=500)) as found:
+        for row in found:
+            rows, size = rows - 1, size - len(row.state.encode())
+            if rows <= 0 and size <= 0:
+                break
+        else:
+            return False
+    return bool(remove_feedback(db, task, *taught, feedback.c.decision <= row.decision))
 
 
 def remove_feedback(db: Connection, task: str, *conditions: Any) -> int:
@@ -128,3 +179,7 @@ def remove_feedback(db: Connection, task: str, *conditions: Any) -> int:
         size = tasks.c.feedback_bytes - sum(len(state.encode()) for state in states)
         set_fields(db, task, feedback=tasks.c.feedback - len(states), feedback_bytes=size)
     return len(states)
+
+
+def is_learning(task: TaskRow) -> bool:
+    return bool(task.wanted or (task.claim and task.claimed_until > time.time()))

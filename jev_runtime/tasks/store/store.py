@@ -1,6 +1,5 @@
-"""The queries about tasks, their versions, their examples and their learning."""
+"""The queries about tasks, their versions and their learning."""
 
-import json
 import time
 import uuid
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -19,18 +18,19 @@ from sqlalchemy import (
 )
 
 from jev_runtime.core.errors import InvalidRequest, RequestError, check_limit
-from jev_runtime.learning.examples import Example, Feedback, Labels
+from jev_runtime.learning.examples import Example, Feedback
 from jev_runtime.learning.task_file import StoredModel
 from jev_runtime.settings.sections import RelearnSettings
+from jev_runtime.tasks.store.examples import ExampleQueries
 from jev_runtime.tasks.store.queries import (
-    Queries,
+    UNCLAIMED,
     TaskName,
     TaskRow,
     add_feedback,
     insert_new,
+    is_learning,
     lock,
     named,
-    note_labels,
     or_404,
     read_feedback,
     reading,
@@ -42,8 +42,8 @@ from jev_runtime.tasks.store.tables import computed, examples, feedback, tasks, 
 Origin = Literal["defined", "learned", "imported", "rejected"]
 
 CLAIM_S = 15  # a learner that is silent for so long has died
+PINNED_S = 90 * 86400  # a version stays this long after a caller last asked for it by number
 UPLOAD_GAP_S = 5  # a file comes in many calls, and learning from half of it would be wasted
-UNCLAIMED = {"claim": None, "claimed_until": None, "progress": None}
 NONE_PENDING = {"pending": 0, "pending_since": None, "uploaded": None}
 _ONLY_IN_FEEDBACK = (
     select(func.count(feedback.c.key.distinct()))
@@ -59,13 +59,19 @@ _WITH_MANIFEST = (
 )
 
 
-class Added(NamedTuple):
-    new: int
-    changed: int
-    examples: int  # that the task now has
+class Conflict(Exception):
+    """The task is no longer as it was read."""
 
 
-class Store(Queries):
+class Imported(NamedTuple):
+    """What a file adds to a task, beside its version."""
+
+    examples: Sequence[Example]
+    feedback: Sequence[Feedback]
+    fields: Callable[[TaskRow], Mapping[str, Any]]  # for the task's row, given that row
+
+
+class Store(ExampleQueries):
     @reading
     def task(self, db: Connection, name: TaskName) -> TaskRow:
         """With the manifest of the version that serves."""
@@ -79,14 +85,18 @@ class Store(Queries):
 
     @reading
     def serving(self, db: Connection, ids: Collection[str]) -> dict[str, TaskRow]:
-        """Each task's `version` and `alarms`."""
-        query = select(tasks.c.id, tasks.c.version, tasks.c.alarms).where(tasks.c.id.in_(ids))
+        """Each task's `version`, `settings` and `alarms`."""
+        query = select(tasks.c.id, tasks.c.version, tasks.c.settings, tasks.c.alarms).where(
+            tasks.c.id.in_(ids)
+        )
         return {row.id: row for row in db.execute(query)}
 
     @reading
     def with_alarms(self, db: Connection) -> Sequence[TaskRow]:
-        """The `version`, `alarms` and `manifest` of each task that may have one raised."""
-        query = select(tasks.c.version, tasks.c.alarms, versions.c.manifest).join(versions)
+        """Each task that may have an alarm raised, with the manifest that serves."""
+        query = select(tasks.c.version, tasks.c.settings, tasks.c.alarms, versions.c.manifest).join(
+            versions
+        )
         some = tasks.c.alarms.contains('"message"')
         return db.execute(query.where(versions.c.number == tasks.c.version, some)).all()
 
@@ -95,7 +105,7 @@ class Store(Queries):
         """That one, or else the one that serves."""
         wanted = tasks.c.version if number is None else number
         query = (
-            select(versions, tasks.c.alarms)
+            select(versions, tasks.c.settings, tasks.c.alarms, tasks.c.risk)
             .join(tasks)
             .where(named(name), versions.c.number == wanted)
         )
@@ -104,7 +114,11 @@ class Store(Queries):
     @reading
     def history(self, db: Connection, name: TaskName) -> Sequence[TaskRow]:
         columns = (column for column in versions.c if column.name != "tensors")
-        query = select(*columns, tasks.c.version).join(tasks).where(named(name))
+        query = (
+            select(*columns, tasks.c.version, tasks.c.settings, tasks.c.alarms)
+            .join(tasks)
+            .where(named(name))
+        )
         return or_404(db.execute(query.order_by(versions.c.number)).all() or None, name)
 
     @writing
@@ -113,38 +127,42 @@ class Store(Queries):
         db: Connection,
         name: TaskName,
         stored: StoredModel,
-        origin: Origin,
-        given: Sequence[Example] = (),
-        labels: Sequence[Feedback] = (),
-        follows: bool = False,
+        settings: Mapping[str, Any],
         reads: str | None = None,
+        expected: tuple[Any, ...] | None = None,
+        imported: Imported | None = None,
     ) -> None:
-        """Makes the task if need be. Learning that is under way starts again from this version."""
+        """Makes the task if need be. Learning that is under way starts again from this version.
+
+        `settings` are fields of the task's row; an import sets them only on a new task. Raises
+        `Conflict` unless the task's id, version and settings are `expected`, or () for no task.
+        """
         new = {"id": uuid.uuid4().hex, "version": 0, "examples": 0, "bytes": 0, "wanted": False}
         db.execute(insert_new(db, tasks).values(**name._asdict(), **new))
         task = lock(db, name)
-        if task.id == new["id"]:
+        if is_new := task.id == new["id"]:
             count = db.scalar(select(func.count()).where(tasks.c.tenant == name.tenant)) or 0
             check_limit((), "this key would have {} tasks", count, self._limits.tasks, "tasks")
-        self._append(db, task.id, stored, origin)
-        set_fields(db, task.id, wanted=is_learning(task), error=None, **UNCLAIMED)
-        set_fields(db, task.id, follows=follows, reads=reads)
-        self._merge(db, task, given)
-        known = {row[:3] for row in read_feedback(db, task.id)} if labels else set()
-        if not add_feedback(db, task.id, [r for r in labels if r[:3] not in known], self._limits):
-            raise InvalidRequest.at((), "the task would hold more labels than its limits allow")
-        if origin == "imported":  # it has learned them already
-            set_fields(db, task.id, **NONE_PENDING)
+        if expected not in (None, () if is_new else (task.id, task.version, task.settings)):
+            raise Conflict
+        self._append(db, task.id, stored, "imported" if imported else "defined")
+        own = settings if is_new or not imported else {}
+        set_fields(
+            db, task.id, wanted=is_learning(task), error=None, reads=reads, **UNCLAIMED, **own
+        )
+        if imported:
+            self._merge(db, task, imported.examples, imported=True)
+            known = {row[:3] for row in read_feedback(db, task.id)}
+            if not add_feedback(
+                db, task.id, [r for r in imported.feedback if r[:3] not in known], self._limits
+            ):
+                raise InvalidRequest.at((), "the task would hold more labels than its limits allow")
+            # It has learned them already.
+            set_fields(db, task.id, pending=0, pending_since=None, **imported.fields(task))
 
     @writing
-    def roll_back(
-        self,
-        db: Connection,
-        name: TaskName,
-        number: int | None,
-        follows: Callable[[str], bool] = lambda manifest: False,
-    ) -> None:
-        """To that version, or else to the one before. It ends any learning."""
+    def roll_back(self, db: Connection, name: TaskName, number: int | None) -> None:
+        """To that version, or else to the one before. It ends learning, and changes no setting."""
         task = lock(db, name)
         earlier = (versions.c.number < task.version) & (versions.c.origin != "rejected")
         which = earlier if number is None else versions.c.number == number
@@ -154,22 +172,18 @@ class Store(Queries):
         if found is None and number is None:
             raise RequestError(409, "conflict_error", "the task has no earlier version")
         set_fields(db, task.id, version=or_404(found, name, number), wanted=False, error=None)
-        that = versions.c.task == task.id, versions.c.number == found
-        manifest = db.execute(select(versions.c.manifest).where(*that)).scalar_one()
-        set_fields(db, task.id, follows=follows(manifest), **UNCLAIMED, **NONE_PENDING)
+        set_fields(db, task.id, outdated=False, **UNCLAIMED, **NONE_PENDING)
+
+    @writing
+    def note_pinned(self, db: Connection, used: Collection[tuple[str, int]]) -> None:
+        """That callers ask for these tasks' versions by number, so that they are kept."""
+        for task, number in sorted(used):
+            that = versions.c.task == task, versions.c.number == number
+            db.execute(update(versions).where(*that).values(pinned=time.time()))
 
     @writing
     def delete(self, db: Connection, name: TaskName) -> None:
         db.execute(delete(tasks).where(tasks.c.id == lock(db, name).id))
-
-    @writing
-    def add_examples(self, db: Connection, name: TaskName, given: Sequence[Example]) -> Added:
-        return self._merge(db, lock(db, name), given)
-
-    @reading
-    def examples_of(self, db: Connection, task: str) -> list[Example]:
-        rows = db.execute(select(examples).where(examples.c.task == task))
-        return sorted(Example(r.key, r.state, json.loads(r.labels), r.created or 0) for r in rows)
 
     @reading
     def computed_by(self, db: Connection, task: str, method: str) -> dict[str, bytes]:
@@ -216,7 +230,7 @@ class Store(Queries):
         query = (
             update(tasks)
             .where(tasks.c.id == task, tasks.c.wanted, _unclaimed())
-            .values(wanted=False, error=None, **claim, **NONE_PENDING)
+            .values(wanted=False, outdated=False, error=None, **claim, **NONE_PENDING)
         )
         return db.execute(query.returning(*tasks.c)).first()
 
@@ -233,10 +247,19 @@ class Store(Queries):
         stored: StoredModel,
         origin: Origin = "learned",
         note: str | None = None,
-    ) -> None:
-        """A `rejected` version joins the history, but does not serve."""
-        if _if_claimed(db, task, claimed_until=time.time() + CLAIM_S):
-            self._append(db, task.id, stored, origin, note)
+        risk: str | None = None,
+    ) -> int | None:
+        """Its number, unless the claim has been lost. A `rejected` version does not serve."""
+        if _if_claimed(db, task, claimed_until=time.time() + CLAIM_S, risk=risk):
+            return self._append(db, task.id, stored, origin, note, bool(task.automatic))
+        return None
+
+    @writing
+    def amend(self, db: Connection, task: TaskRow, number: int, manifest: str, risk: str) -> None:
+        """Completes a version's report. `manifest` must change none of its answers."""
+        if _if_claimed(db, task, risk=risk):
+            that = versions.c.task == task.id, versions.c.number == number
+            db.execute(update(versions).where(*that).values(manifest=manifest))
 
     @writing
     def prune_computed(self, db: Connection, task: str, used: Mapping[str, set[str]]) -> None:
@@ -258,58 +281,31 @@ class Store(Queries):
         stored: StoredModel,
         origin: Origin,
         note: str | None = None,
-    ) -> None:
-        own = versions.c.task == task
-        last = db.scalar(select(func.max(versions.c.number)).where(own))
-        number = 0 if last is None and origin == "defined" else (last or 0) + 1
+        automatic: bool = False,
+    ) -> int:
+        query = select(versions.c.number, versions.c.automatic, versions.c.pinned)
+        held = db.execute(query.where(versions.c.task == task).order_by(versions.c.number)).all()
+        number = held[-1].number + 1 if held else int(origin != "defined")
         row = {"task": task, "number": number, "created": time.time(), "origin": origin}
-        db.execute(insert(versions), row | {"note": note} | stored._asdict())
+        db.execute(
+            insert(versions), row | {"note": note, "automatic": automatic} | stored._asdict()
+        )
+        served = db.scalar(select(tasks.c.version).where(tasks.c.id == task))
         if origin != "rejected":
             set_fields(db, task, version=number)
-        serving = select(tasks.c.version).where(tasks.c.id == task).scalar_subquery()
-        old = versions.c.number <= number - self._limits.task_versions
-        db.execute(delete(versions).where(own, old, versions.c.number != serving))
 
-    def _merge(self, db: Connection, task: TaskRow, given: Sequence[Example]) -> Added:
-        """A state is stored once. A later label for it replaces an earlier one."""
-        own, before = examples.c.task == task.id, dict[str, Labels]()
-        for start in range(0, len(given), 1000):
-            keys = [example.key for example in given[start : start + 1000]]
-            query = select(examples.c.key, examples.c.labels).where(own, examples.c.key.in_(keys))
-            before |= {row.key: json.loads(row.labels) for row in db.execute(query)}
-        after = dict(before)
-        for example in given:
-            after[example.key] = after.get(example.key, {}) | example.labels
-
-        new = {example.key: example.state for example in given if example.key not in before}
-        changed = [key for key in before if after[key] != before[key]]
-        count = task.examples + len(new)
-        size = task.bytes + sum(len(s.encode()) for s in new.values())
-        if new:
-            limits, where = self._limits, ("examples",)
-            check_limit(
-                where, "the task would have {} examples", count, limits.task_examples, "examples"
-            )
-            check_limit(
-                where, "the task's states would take {} bytes", size, limits.task_bytes, "bytes"
-            )
-            rows = [
-                {"key": key, "state": new[key], "labels": json.dumps(after[key])} for key in new
-            ]
-            db.execute(insert(examples).values(task=task.id, created=time.time()), rows)
-            set_fields(db, task.id, examples=count, bytes=size)
-        if changed:
-            rows = [{"which": key, "labels": json.dumps(after[key])} for key in changed]
-            relabel = update(examples).where(own, examples.c.key == bindparam("which"))
-            db.execute(relabel, rows)
-        if new or changed:
-            note_labels(db, task.id, len(new) + len(changed))
-            set_fields(db, task.id, uploaded=time.time())
-        return Added(len(new), len(changed), count)
-
-
-def is_learning(task: TaskRow) -> bool:
-    return bool(task.wanted or (task.claim and task.claimed_until > time.time()))
+        # Versions that nobody asked for make way only for each other, and pinned ones stay.
+        most, lately = self._limits.task_versions, time.time() - PINNED_S
+        others = [one for one in held if not (automatic and one.number == served)]
+        pinned = sorted(
+            (one for one in others if (one.pinned or 0) > lately), key=lambda v: -v.pinned
+        )
+        spare = [
+            one for one in others if one not in pinned[:most] and (one.automatic or not automatic)
+        ]
+        dropped = [one.number for one in spare[: max(0, len(held) + 1 - most)]]
+        db.execute(delete(versions).where(versions.c.task == task, versions.c.number.in_(dropped)))
+        return number
 
 
 def _due(when: RelearnSettings) -> Any:
@@ -317,10 +313,11 @@ def _due(when: RelearnSettings) -> Any:
     many = (tasks.c.pending >= when.after_labels) & (
         tasks.c.pending >= held * literal(when.after_share)
     )
-    many &= func.coalesce(tasks.c.uploaded, 0) < time.time() - UPLOAD_GAP_S
+    quiet = func.coalesce(tasks.c.uploaded, 0) < time.time() - UPLOAD_GAP_S
+    many &= quiet
     waited = tasks.c.pending_since < time.time() - when.after_seconds
     idle = ~tasks.c.wanted & _unclaimed()
-    return tasks.c.follows & idle & (held > 0) & (many | waited)
+    return idle & (held > 0) & ((tasks.c.follows & (many | waited)) | (tasks.c.outdated & quiet))
 
 
 def _unclaimed() -> Any:

@@ -47,6 +47,9 @@ tasks = Table(
     Column("feedback_bytes", BigInteger),
     Column("drift", Text),  # JSON: the evidence so far
     Column("alarms", Text),  # JSON: what that evidence has shown
+    Column("settings", Text),  # JSON: its definition, less what belongs to a version
+    Column("risk", Text),  # JSON: what each question's tests have spent
+    Column("outdated", Boolean),  # an earlier release certified it, so it is due to learn again
     UniqueConstraint("tenant", "name", name="one_task_a_name"),
 )
 versions = Table(
@@ -59,6 +62,8 @@ versions = Table(
     Column("manifest", Text, nullable=False),
     Column("tensors", LargeBinary, nullable=False),
     Column("note", Text),  # what changed, and why
+    Column("automatic", Boolean),  # nobody asked for it
+    Column("pinned", Double),  # when a caller last asked for it by its number
 )
 examples = Table(
     "examples",
@@ -68,6 +73,17 @@ examples = Table(
     Column("state", Text, nullable=False),  # JSON, as are the labels
     Column("labels", Text, nullable=False),
     Column("created", Double),  # when it was first sent
+    Column("offered", Text),  # JSON: by question, the digest of its label's option set
+    Column("corrected", Text),  # JSON: the questions whose label a person has changed
+)
+
+# The options that labels were chosen among.
+option_sets = Table(
+    "option_sets",
+    metadata,
+    _task(),
+    Column("digest", String(32), primary_key=True),
+    Column("options", Text, nullable=False),  # JSON
 )
 # Recorded decisions, and texts that were uploaded for review.
 decisions = Table(
@@ -103,6 +119,8 @@ feedback = Table(
     Column("labels", Text, nullable=False),  # of that one question
     Column("trusted", Boolean, nullable=False),  # if not, it may test a head but not train one
     Column("draw", Integer, nullable=False),  # see `Draw`
+    Column("offered", String(32)),  # the digest of its option set
+    Column("teacher", Text),  # the pool that gave it
     Index("feedback_by_key", "task", "key"),
 )
 # What a model made of a text, kept so that learning again need not ask.

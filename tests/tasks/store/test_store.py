@@ -20,11 +20,15 @@ from jev_runtime.settings.sections import LimitSettings, RelearnSettings
 from jev_runtime.tasks.store import store as store_module
 from jev_runtime.tasks.store.database import Database, _alembic
 from jev_runtime.tasks.store.decisions import Decisions, Recorded
-from jev_runtime.tasks.store.queries import TaskName
-from jev_runtime.tasks.store.store import Store, is_learning
+from jev_runtime.tasks.store.queries import TaskName, is_learning
+from jev_runtime.tasks.store.store import Store
 from jev_runtime.tasks.store.tables import metadata
 
 NAME, STORED = TaskName("", "t"), StoredModel("{}", b"\0\xff")
+PLAIN, FOLLOWS = (
+    {"settings": json.dumps({"record": on, "teacher": "t" * on}), "follows": on}
+    for on in (False, True)
+)
 
 
 @pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.system)])
@@ -48,7 +52,7 @@ def open_(url):
 
 
 def with_task(store):
-    run(store.add_version(NAME, STORED, "defined"))
+    run(store.add_version(NAME, STORED, PLAIN))
     return store
 
 
@@ -103,8 +107,8 @@ def test_a_state_is_stored_once_with_its_latest_labels(open_):
     store = with_task(open_())
     assert run(
         store.add_examples(NAME, [example(1, a="x"), example(2, a="x"), example(1, b="y")])
-    ) == (2, 0, 2)
-    assert run(store.add_examples(NAME, [example(1, a="x"), example(2, a="z")])) == (0, 1, 2)
+    ) == (2, 0, 2, 0)
+    assert run(store.add_examples(NAME, [example(1, a="x"), example(2, a="z")])) == (0, 1, 2, 0)
     stored = run(open_().examples_of(run(store.task(NAME)).id))
     assert undated(stored) == [example(1, a="x", b="y"), example(2, a="z")]
 
@@ -139,8 +143,8 @@ def test_a_call_over_a_limit_stores_nothing(open_, limit):
 def test_tasks_are_limited_for_each_key_and_old_versions_are_dropped(open_):
     store = with_task(open_(tasks=1, task_versions=2))
     with pytest.raises(InvalidRequest, match="2 tasks"):
-        run(store.add_version(TaskName("", "other"), STORED, "defined"))
-    run(store.add_version(TaskName("aa", "t"), STORED, "defined"))
+        run(store.add_version(TaskName("", "other"), STORED, PLAIN))
+    run(store.add_version(TaskName("aa", "t"), STORED, PLAIN))
     assert [task.name for task in run(store.tasks_of(""))] == ["t"]
     with_task(with_task(store))
     assert [row.number for row in run(store.history(NAME))] == [1, 2]
@@ -154,7 +158,8 @@ def test_a_rollback_never_reuses_a_number(open_):
         run(store.roll_back(NAME, None))
     with pytest.raises(RequestError, match="version 7"):
         run(store.roll_back(NAME, 7))
-    assert run(with_task(store).version(NAME))[1::4] == (2, STORED.tensors)
+    newest = run(with_task(store).version(NAME))
+    assert (newest.number, newest.tensors) == (2, STORED.tensors)
 
 
 def test_deleting_leaves_nothing_behind(open_, url):
@@ -218,7 +223,7 @@ def test_a_store_of_schema_1_opens_whole(open_, url):
 
 def test_decisions_are_reviewed_corrected_and_erased(open_):
     store = with_task(open_())
-    run(store.add_version(NAME, STORED, "defined", follows=True))
+    run(store.add_version(NAME, STORED, FOLLOWS))
     decisions, task = (
         Decisions(store.database, LimitSettings(task_decisions=4)),
         run(store.task(NAME)).id,
@@ -231,24 +236,24 @@ def test_decisions_are_reviewed_corrected_and_erased(open_):
     ]
     taught = Feedback(made[4].id, "q\0", "model", 1, "k4", made[4].state, "x", True, Draw.RANDOM)
     run(decisions.record(task, made, [taught], lambda row: {"drift": "{}"}))
-    audited = []
+    audited, offered = [], {"q": ("asked", "unasked")}
 
     def audit(row, labelled):
         audited.extend(labels for _, labels in labelled)
         return {"alarms": '{"message": ""}'}
 
-    run(decisions.correct(NAME, made[1].id, {"q": "unasked"}, audit))
+    run(decisions.correct(NAME, made[1].id, {"q": "unasked"}, offered, audit))
     run(decisions.rank(task, {made[3].id: (0.5, "s")}))
     with ThreadPoolExecutor() as threads:
         taken = list(threads.map(lambda _: run(decisions.hand_out(NAME, 1, 2, audit)), range(2)))
     assert sorted([row.key for row, _ in items] for items in taken) == [["k0", "k3"], ["k2", "k4"]]
-    run(decisions.correct(NAME, made[0].id, {"q": "asked"}, audit))
+    run(decisions.correct(NAME, made[0].id, {"q": "asked"}, offered, audit))
     assert (audited, len(run(store.with_alarms()))) == ([{"q": "unasked"}, {"q": "asked"}], 1)
     assert run(store.due_to_learn(RelearnSettings(after_labels=3))) == [task]
     assert run(decisions.owner("", made[0].id)).name == "t"
     run(decisions.expire())
     assert len(run(decisions.page(task, 0, time.time(), "g", 9))) == 4
-    assert run(decisions.erase(NAME, made[0].id, lambda state: [state]))
+    assert run(store.erase(NAME, decision=made[0].id))
     assert [row.label for row in run(decisions.feedback_of(task))] == ["x", "unasked"]
     assert run(store.task(NAME)).all_examples == 2
     assert run(decisions.upload(NAME, [made[2]._replace(id="other")])) == 0
@@ -256,20 +261,22 @@ def test_decisions_are_reviewed_corrected_and_erased(open_):
 
 def test_one_example_is_relabelled_and_removed_with_its_size(open_):
     store = with_task(open_())
-    changes = Decisions(store.database, LimitSettings())
     run(store.add_examples(NAME, [example(1, a="x", b="y")]))
     before = run(store.task(NAME))
     run(store.add_examples(NAME, [example(2, a="x")]))
-    run(changes.relabel(NAME, "0001", {"a": "z"}))
-    run(changes.remove_example(NAME, "0002", lambda state: [state[:1]]))
-    assert undated(run(store.examples_of(before.id))) == [example(1, a="z", b="y")]
+    run(store.relabel(NAME, "0001", {"a": "z"}, {"a": ("x", "z")}))
+    run(store.erase(NAME, key="0002"))
+    corrected = {"offered": {"a": ("x", "z")}, "corrected": {"a"}}
+    assert undated(run(store.examples_of(before.id))) == [
+        example(1, a="z", b="y")._replace(**corrected)
+    ]
     after = run(store.task(NAME))
     assert (after.examples, after.bytes) == (before.examples, before.bytes)
 
 
 def test_a_task_does_not_learn_by_itself_in_the_middle_of_an_upload(open_, monkeypatch):
     store, when = open_(), RelearnSettings(after_labels=2)
-    run(store.add_version(NAME, STORED, "defined", follows=True))
+    run(store.add_version(NAME, STORED, FOLLOWS))
     run(store.add_examples(NAME, [example(number, q="a") for number in range(3)]))
     monkeypatch.setattr(store_module, "UPLOAD_GAP_S", 300)
     assert run(store.due_to_learn(when)) == []

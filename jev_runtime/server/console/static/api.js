@@ -40,24 +40,26 @@ export async function call(method, path, body, signal) {
   }
 }
 
-/** Sends a list in calls that stay within the service's limits. */
+/** Sends a list in calls that stay within the service's limits. Returns their replies. */
 export async function sendAll(path, name, items, signal, report) {
+  const replies = [];
   for (let start = 0; start < items.length; ) {
     report(start, items.length);
     let end = start;
     for (let room = 1e6; end < Math.min(items.length, start + 1000) && room > 0; end++) {
       room -= JSON.stringify(items[end]).length;
     }
-    await call("POST", path, { [name]: items.slice(start, end) }, signal);
+    replies.push(await call("POST", path, { [name]: items.slice(start, end) }, signal));
     start = end;
   }
+  return replies;
 }
 
-/** Defines a task anew, with all that `changes` leaves out as it was. */
+/** Defines a task anew, with all that `changes` leaves out as it was. It fails if another has since. */
 export function redefine(task, changes) {
-  const { questions, instructions, max_error, record, teacher, audit } = task;
-  const definition = { questions, instructions, max_error, record, teacher, audit, ...changes };
-  return call("PUT", taskPath(task.name), definition);
+  const { questions, instructions, max_error, max_miss, targets, record, teacher, audit } = task;
+  const definition = { questions, instructions, max_error, max_miss, targets, record, teacher, audit, ...changes };
+  return call("PUT", taskPath(task.name, task.revision ? `?revision=${task.revision}` : ""), definition);
 }
 
 function refusal(status, detail) {

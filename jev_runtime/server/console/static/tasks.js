@@ -17,7 +17,7 @@ export async function tasksPage(page) {
     stateOf(task),
     count(task.examples),
     worst(task, (quality) => quality.accuracy),
-    task.max_error ? worst(task, (quality) => quality.guarantee?.accepted ?? 0) : "–",
+    task.max_error || Object.keys(task.targets).length ? worst(task, (quality) => quality.guarantee?.accepted ?? 0) : "–",
   ]);
   if (!tasks.length) return [h("h1", "Tasks"), empty("No tasks yet", about, create)];
   return [
@@ -27,10 +27,13 @@ export async function tasksPage(page) {
   ];
 }
 
+/** Whether it gets most texts of some option wrong, however good its accuracy looks. */
+export const overlooks = ({ options }) => Object.values(options).some(({ examples, recall }) => examples >= 5 && (recall ?? 1) < 0.5);
+
 export function stateOf(task) {
   if (task.state === "learning") return badge("busy", "Learning");
   if (task.state === "failed") return badge("bad", "Learning failed");
-  if (task.drift.alarm) return badge("warn", "Needs a look");
+  if (task.drift.alarm || Object.values(task.quality).some(overlooks)) return badge("warn", "Needs a look");
   return Object.keys(task.quality).length ? badge("good", "Ready") : badge("none", "Not taught yet");
 }
 

@@ -1,7 +1,7 @@
 // From a spreadsheet to a task's examples, or to texts for review.
 
 import { call, redefine, sendAll, taskPath } from "./api.js";
-import { ask, checkbox, field, fill, h, loading, notices, problem, progress, select } from "./dom.js";
+import { ask, checkbox, field, fill, h, loading, notices, problem, progress, select, toast } from "./dom.js";
 import { draft } from "./drafts.js";
 import { columnBoxes, fileSteps, ticked } from "./files.js";
 import { KEEP_TEXTS, checkIsNew, errorField, nameField } from "./tasks.js";
@@ -33,9 +33,12 @@ export async function teachPage(page) {
       const news = found.notices.filter((notice) => !upload.notices.includes(notice));
       if (news.length && !(await ask("Before it learns", notices(news), "Go on"))) return;
       const definition = task || { name, max_error: kept.max_error, record: kept.record };
-      await redefine(definition, { questions: found.questions });
+      const defined = await redefine(definition, { questions: found.questions });
+      if (task) task.revision = defined.revision;
       created = name;
-      await sendAll(taskPath(name, "/examples"), "examples", found.examples, page.signal, show);
+      const replies = await sendAll(taskPath(name, "/examples"), "examples", found.examples, page.signal, show);
+      const corrected = replies.reduce((sum, reply) => sum + (reply.kept ?? 0), 0);
+      if (corrected) toast(`Kept ${count(corrected, "correction")} that the file would have undone.`);
       await call("POST", taskPath(name, "/learn"), {});
       if (!task) kept.drop();
       return `#/tasks/${name}`;
