@@ -5,6 +5,7 @@ tests and the account of risk are the product's own.
 """
 
 import argparse
+import sys
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -138,6 +139,7 @@ def main() -> None:
             [live(JOBS[name], s, not options.no_account) for s in range(options.lives)]
         )
         means = lives[lives[:, 0] > 0, 2:].sum(axis=0) / max(1, lives[:, 0].sum())
+        print(f"Simulated {name}.", file=sys.stderr)
         rows.append((name, *lives[:, :2].sum(axis=0).astype(int), *means))
     table(
         f"Simulated: {options.lives} lives of {RUNS} runs; {1 - CONFIDENCE:.0%} may be broken",

@@ -175,7 +175,7 @@ class AsyncClient:
         return totals
 
     async def learn(self, /, name: str, progress: bool = True, **fields: Any) -> Task:
-        """Returns once the new version serves. Raises `Unavailable` if learning fails."""
+        """Returns the task once learning is over. Raises `Unavailable` if learning fails."""
         task = await self._call(name, "POST", "/learn", fields)
         options = {"bar_format": "{desc} [{elapsed}]", "leave": False, "disable": not progress}
         with tqdm(desc="waiting to start", **options) as line:

@@ -23,13 +23,12 @@ from jev_runtime.learning.manifest import (
     Suspect,
 )
 from jev_runtime.learning.metrics import Flags, Predictions, calibration_error, f1, said
-from jev_runtime.learning.rules import LEAST_FOR_FLOOR, Claim, rows_to_check
+from jev_runtime.learning.rules import LEAST_FOR_FLOOR, LEAST_RECALL, Claim, rows_to_check
 from jev_runtime.learning.targets import Requirements
 
 LISTED, POINTS = 10, 25
 # A label looks wrong if a head that never saw it is this sure of another answer.
 SUSPECT = 0.9
-LEAST_RECALL = 0.5  # under this, an option is named as one that the model mostly overlooks
 
 
 def diagnose(

@@ -19,6 +19,8 @@ LEAST_FOR_FLOOR = 5  # rows of an option. With fewer, one odd label would block 
 # A floor from few rows is right only on average. So a rare option's is tightened until it holds
 # with this confidence, or until that costs this share of all texts.
 FLOOR_CONFIDENCE, FLOOR_COST = 0.9, 0.04
+# Under this recall a model overlooks an option. Only the floor then protects it, whatever the cost.
+LEAST_RECALL = 0.5
 HOPELESS = 1e9  # rows, for a limit that is not met
 
 
@@ -131,9 +133,9 @@ def _floor(found: Predictions, passes: Flags, option: int, most: int, wished: in
     others = passes & ~found.right_for[:, option]
     probabilities, own = found.probabilities[others, option], found.truth[others, option]
     misses = np.append(np.sort(probabilities[own]), np.inf)
+    if wished == most or found.right_for[found.truth[:, option], option].mean() < LEAST_RECALL:
+        return float(misses[wished])
     needed = misses[min(most, len(misses) - 1)]
-    if wished == most:
-        return float(needed)
     spare = int(FLOOR_COST * len(found) / (found.truth.shape[1] - 1))
     still_accepted = np.append(np.sort(probabilities[probabilities < needed]), needed)
     return float(max(misses[wished], still_accepted[max(0, len(still_accepted) - 1 - spare)]))

@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from jev_runtime.core.errors import Unavailable
+from jev_runtime.learning.dataset import HELD_OUT_SHARE, text_hash
 from tests.support import topics
 from tests.support.loop import DOG, NEVER, TEACHER, quick_and_seeded, send, settled, task
 from tests.support.serving import wait_until
@@ -85,6 +86,22 @@ def test_a_pool_that_stays_busy_does_not_fail_learning(service):
     done = service.learn(topics.labelled(80))
     assert (done["state"], done["version"], service.answer(DOG)[0]) == ("ready", 1, "dogs")
     assert "too busy" in done["quality"]["topic"]["warnings"][0]
+
+
+def test_a_few_corrections_do_not_end_a_guarantee_that_they_bear_out(service):
+    service.define(max_error=0.1)
+    rows = topics.labelled(200)
+    held_out = [row for row in rows if text_hash(row["state"]) < HELD_OUT_SHARE]
+    assert service.learn(rows)["quality"]["topic"]["guarantee"]
+    after = service.learn(
+        [row | {"labels": {"topic": "cats"}} for row in held_out if "dogs" in row["state"]][:3]
+    )
+    assert (after["version"], service.answer(DOG)[1]["accept"]) == (1, True)
+    assert "roll back to version 2" in after["quality"]["topic"]["warnings"][0]
+    assert (
+        service.call("POST", "tasks/pets/rollback", {"version": 2})["quality"]["topic"]["guarantee"]
+        is None
+    )
 
 
 def test_a_loss_of_automation_is_named_with_the_version_to_go_back_to(service):

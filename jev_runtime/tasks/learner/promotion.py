@@ -1,4 +1,4 @@
-"""Whether a version that nobody asked for should serve, and the note that says why."""
+"""Whether a new version should serve, and the notes that say why."""
 
 import math
 from dataclasses import replace
@@ -10,10 +10,13 @@ from jev_runtime.core.acceptance import Rule
 from jev_runtime.core.vectors import Array, in_chunks, same_encoder
 from jev_runtime.learning.dataset import Dataset
 from jev_runtime.learning.fitting import Fitted, predict_rows
+from jev_runtime.learning.manifest import Learned
 from jev_runtime.learning.metrics import Predictions
 from jev_runtime.learning.model import Model
+from jev_runtime.learning.rules import claims_of, rows_to_check
 from jev_runtime.tasks.cache import LoadedVersion
 
+STILL_SERVES = "This version was kept in service."
 LEAST_AUTOMATION = 0.9  # of what the serving version accepts
 SAME_TEXT = 0.9999  # the least cosine of a text to its own stored vector
 
@@ -21,6 +24,13 @@ SAME_TEXT = 0.9999  # the least cosine of a text to its own stored vector
 class Judgement(NamedTuple):
     serves: bool
     note: str
+
+
+class _Trial(NamedTuple):
+    """Two heads' answers to the rows that neither learned from."""
+
+    old: Predictions
+    new: Predictions
 
 
 def judge(
@@ -34,22 +44,12 @@ def judge(
     if not shared or not same_encoder(old.model.probe, new.model.probe):
         return Judgement(True, note)
 
-    rows = old_right = new_right = 0
-    lost = [id_ for id_ in shared if id_ in old.standing and after[id_].threshold is None]
-    fewer = []
     # After a change of runtime, no vector shows which rows the old heads were trained on.
-    for id_ in shared if old.model.probe @ new.model.probe >= SAME_TEXT else ():
-        split, (validation, _, test) = dataset.splits[id_], new.evaluations[id_]
-        tried, found = (split.test, test) if len(test) else (split.train, validation)
-        seen = old.model.exemplars[old.model.heads[id_].members]
-        unseen = np.concatenate(
-            [(vectors[c] @ seen.T).max(axis=1) < SAME_TEXT for c in in_chunks(tried.places)]
-        )
-        rows, new_right = rows + unseen.sum(), new_right + found.right[unseen].sum()
-        earlier = predict_rows(old.model, id_, dataset, tried[unseen], vectors, frozenset())
-        old_right += earlier.right.sum()
-        if id_ in old.standing and automates_less(found[unseen], after[id_], earlier, before[id_]):
-            fewer.append(id_)
+    comparable = shared if old.model.probe @ new.model.probe >= SAME_TEXT else ()
+    trials = {id_: _trial(new, old.model, dataset, id_, vectors) for id_ in comparable}
+    rows = sum(len(trial.new) for trial in trials.values())
+    old_right, new_right = (sum(t[side].right.sum() for t in trials.values()) for side in (0, 1))
+    noise = 2 * math.sqrt(1 + sum((t.old.right != t.new.right).sum() for t in trials.values()))
     if rows:
         note += (
             f" Of {rows} labels that neither version learned from, it gets {new_right} right,"
@@ -57,14 +57,66 @@ def judge(
         )
     if any(learned.is_outdated for learned in before.values()):
         # Its rule is the safer one, so only a clearly worse head is a reason to keep the old.
-        return Judgement(
-            not automatic or new_right >= old_right - 2 * math.sqrt(rows - old_right + 1), note
+        return Judgement(not automatic or new_right >= old_right - noise, note)
+    if lost := [id_ for id_ in shared if id_ in old.standing and after[id_].threshold is None]:
+        # A test is partly luck. Even on request, that alone must not end a guarantee.
+        unlucky = (
+            has >= had
+            and new_right <= old_right + noise
+            and all(_is_as_good(before.get(id_), after[id_], id_ in old.standing) for id_ in after)
+            and all(id_ in trials and _still_holds(before[id_], trials[id_].old) for id_ in lost)
         )
-    if lost:
-        return Judgement(not automatic, f"{note} It cannot certify {lost[0]!r}, as that one did.")
-    if fewer:
-        return Judgement(not automatic, f"{note} It accepts fewer answers to {fewer[0]!r}.")
+        note += f" It cannot certify {lost[0]!r}, as that one did."
+        return Judgement(not automatic and not unlucky, note)
+    for id_, trial in trials.items():
+        if id_ in old.standing and automates_less(trial.new, after[id_], trial.old, before[id_]):
+            return Judgement(not automatic, f"{note} It accepts fewer answers to {id_!r}.")
     return Judgement(not automatic or new_right >= old_right, note)
+
+
+def _trial(new: Fitted, old: Model, dataset: Dataset, id_: str, vectors: Array) -> _Trial:
+    split, (by_folds, _, test) = dataset.splits[id_], new.evaluations[id_]
+    tried, found = (split.test, test) if len(test) else (split.train, by_folds)
+    seen = old.exemplars[old.heads[id_].members]
+    unseen = np.concatenate(
+        [(vectors[c] @ seen.T).max(axis=1) < SAME_TEXT for c in in_chunks(tried.places)]
+    )
+    earlier = predict_rows(old, id_, dataset, tried[unseen], vectors, frozenset())
+    return _Trial(earlier, found[unseen])
+
+
+def _is_as_good(old: Learned | None, new: Learned, stands: bool) -> bool:
+    """Whether the old version lacks no question, option or guarantee that the new one has."""
+    return bool(old and old.options == new.options and (stands or new.threshold is None))
+
+
+def _still_holds(old: Learned, found: Predictions) -> bool:
+    """Whether the head alone keeps its limits on today's labels."""
+    assert old.requirements
+    found = replace(found, tolerance=old.tolerance)
+    accepted, claims = found.accepted(old), claims_of(old.requirements)
+    if max_miss := old.requirements.max_miss:
+        unchecked = [
+            o for o, name in enumerate(old.options) if not old.quality.options[name].checked
+        ]
+        if found.truth[:, unchecked].sum(axis=0).max(initial=0) >= rows_to_check(max_miss) / 3:
+            return False  # the new version could protect an option that the old one does not
+    outcomes = ((claim.limit, *claim.outcomes(found, accepted)) for claim in claims)
+    within = all(against.sum() <= limit * about.sum() for limit, about, against in outcomes)
+    return bool(within and accepted.any() and not old.pool_below)
+
+
+def with_rejection_named(serving: Model, number: int) -> Model:
+    """Tells whoever asked for learning why their labels have changed nothing."""
+    warning = (
+        f"{STILL_SERVES} Version {number} has the newest labels, but it is no more accurate and "
+        f"could not be certified. To use it even so, roll back to version {number}."
+    )
+    changed = {}
+    for id_, learned in serving.manifest.learned.items():
+        others = [w for w in learned.quality.warnings if not w.startswith(STILL_SERVES)]
+        changed[id_] = learned.but(quality=learned.quality.but(warnings=[warning, *others]))
+    return serving.with_learned(changed)
 
 
 def automates_less(new: Predictions, new_rule: Rule, old: Predictions, old_rule: Rule) -> bool:

@@ -22,7 +22,7 @@ from jev_runtime.settings.application import Settings
 from jev_runtime.tasks.cache import POLL_S, definition_of
 from jev_runtime.tasks.drift import Alarms, Kind
 from jev_runtime.tasks.learner.comparison import Comparison
-from jev_runtime.tasks.learner.promotion import judge, with_losses_named
+from jev_runtime.tasks.learner.promotion import judge, with_losses_named, with_rejection_named
 from jev_runtime.tasks.learner.ranking import rank
 from jev_runtime.tasks.learner.sources import Sources
 from jev_runtime.tasks.store.decisions import Decisions
@@ -112,7 +112,14 @@ class Worker:
         async def publish(model: Model, serves: bool, note: str) -> int | None:
             stored = await asyncio.to_thread(with_losses_named(model, serving).stored)
             origin: Origin = "learned" if serves else "rejected"
-            return await self._store.publish(task, stored, origin, note, _json(fitted.risk))
+            number = await self._store.publish(task, stored, origin, note, _json(fitted.risk))
+            if number and not serves and not task.automatic:
+                await amend(serving.number, with_rejection_named(serving.model, number))
+            return number
+
+        async def amend(number: int, model: Model) -> None:
+            manifest = model.manifest.model_dump_json()
+            await self._store.amend(task, number, manifest, _json(fitted.risk))
 
         model = fitted.model
         if dataset.definition.teacher:  # it gets all that the head is unsure of, so is not compared
@@ -128,8 +135,7 @@ class Worker:
                     model, True, f"Version {number}, with the pool where that measured better."
                 )
             else:
-                manifest = with_losses_named(model, serving).manifest.model_dump_json()
-                await self._store.amend(task, number, manifest, _json(fitted.risk))
+                await amend(number, with_losses_named(model, serving))
         # The task is `ready` only once every ingress has it. Even a rejected head has seen the
         # newest labels, and so knows best which are still lacking.
         await asyncio.gather(rank(sources, task.id, model), asyncio.sleep(2 * POLL_S))
