@@ -129,6 +129,24 @@ def test_a_profile_goes_from_calibrate_into_the_service(desk, monkeypatch):
         assert (probability, accept, warning.endswith(key)) == (pytest.approx(0.999), None, True)
 
 
+def test_a_profile_protects_a_rare_option_and_counts_a_text_once(desk):
+    def accepted(sure):
+        body = {"state": f"cat @{sure}", "questions": yaml.safe_load(Path("q.yaml").read_text())}
+        return desk.client.post("/v1/systemone", json=body).json()["answers"]["q"]["x_certainty"][
+            "accept"
+        ]
+
+    rng = random.Random(0)
+    common = [(f"{n} @{rng.uniform(0.9, 0.999):.4f}", "cat") for n in range(970)]
+    rare = [(f"rare {n} @{rng.uniform(0.91, 0.94):.4f}", "big dog") for n in range(30)]
+    write([*common, *rare, *rare])
+    printed = desk.run("calibrate", *LABELLED, "--output", "p.json", "--max-error", "0.05").stdout
+    assert "1000 distinct rows" in printed
+    assert "finds only 0% of 'big_dog'" in printed
+    desk.configure(profiles=["p.json"])
+    assert (accepted(0.99), accepted(0.92)) == (True, False)
+
+
 def test_class_numbers_have_a_way_in_that_the_error_names(desk):
     write([("cat", 0), ("dog", 1), ("dog", 0)])
     assert "--labels-from 0" in desk.run("evaluate", *LABELLED, fails=True).output

@@ -106,7 +106,10 @@ def test_the_printed_curl_and_the_readmes_both_work(service):
     [printed] = re.findall(r"^curl .*", service.output, re.MULTILINE)
     shown = next(block for block in code_blocks("README.md", "sh") if block.startswith("curl"))
     for command in (printed, shown.replace("http://127.0.0.1:8000", service.url)):
-        assert '"x_certainty"' in subprocess.check_output(command, shell=True, text=True)
+        answers = json.loads(subprocess.check_output(command, shell=True))["answers"]
+        verdicts = [answer["x_certainty"]["verdict"] for answer in answers.values()]
+        assert verdicts
+    assert (answers["team"]["choice"], verdicts) == ("billing", ["confident"] * 2)
 
 
 @pytest.mark.parametrize("page", ["docs/api.md", "docs/python.md"])

@@ -1,7 +1,7 @@
 """Has an ONNX model multiply by its weights in whole numbers.
 
 ONNX Runtime's own dynamic quantization has one scale for a whole batch, so a text's vector would
-depend on its company. Here each token has its own.
+depend on the rest of its batch. Here each token has its own.
 """
 
 from typing import Any

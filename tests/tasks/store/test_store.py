@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from jev_runtime.core.digests import digest_of
 from jev_runtime.core.errors import BadSettings, InvalidRequest, RequestError, Unavailable
 from jev_runtime.learning.examples import Draw, Example, Feedback
 from jev_runtime.learning.task_file import StoredModel
@@ -219,6 +220,44 @@ def test_a_store_of_schema_1_opens_whole(open_, url):
     assert (run(store.task(NAME)).all_examples, run(store.version(NAME)).tensors) == (1, b"ab")
     assert run(store.examples_of("i")) == [Example("k", '"s"', {"q": "x"})]
     assert run(store.add_examples(NAME, [example(1, q="y")])).examples == 2
+
+
+def test_a_store_of_schema_2_gains_settings_and_its_labels_origins(open_, url):
+    def version(number, tags, **settings):
+        questions = {"q": {"type": "set", "criteria": dict.fromkeys(tags)}}
+        manifest = json.dumps({"definition": {"questions": questions, **settings}})
+        fields = f"{number}, {10 * number}, 'defined', '{manifest}'"
+        return f"versions VALUES ('i', {fields}, :tensors, NULL)"
+
+    def label(when):
+        fields = f"'{when:032}', '{digest_of('q')}', 'model', {when}, 'f{when}'"
+        return f"""feedback VALUES ('i', {fields}, '"s"', '{{"q": []}}', true, 1)"""
+
+    store = open_()
+    if url.startswith("sqlite"):
+        Path(sa.make_url(url).database).parent.mkdir()
+    with connect(url) as connection:
+        alembic.command.upgrade(_alembic(connection), "2")
+        for statement in (
+            "tasks (id, tenant, name, version, examples, bytes, wanted, reads) "
+            """VALUES ('i', '', 't', 2, 2, 6, false, '{"read_method": 3, "steps": 2}')""",
+            version(1, "ab", teacher="first"),
+            version(2, "abc", teacher="second", max_error=0.1),
+            *(f"""examples VALUES ('i', 'k{n}', '"s"', '{{"q": []}}', {n})""" for n in (15, 25)),
+            *map(label, (15, 25)),
+        ):
+            connection.execute(sa.text(f"INSERT INTO {statement}"), {"tensors": b"ab"})
+    task, old, new = run(store.task(NAME)), tuple("ab"), tuple("abc")
+    assert json.loads(task.settings) == {
+        "max_error": 0.1,
+        "record": False,
+        "teacher": "second",
+        "audit": 0.05,
+    }
+    assert json.loads(task.reads) == {"steps": 2}
+    assert [one.offered["q"] for one in run(store.examples_of("i"))] == [old, new]
+    labels = run(Decisions(store.database, LimitSettings()).feedback_of("i"))
+    assert [(one.offered, one.teacher) for one in labels] == [(old, "first"), (new, "second")]
 
 
 def test_decisions_are_reviewed_corrected_and_erased(open_):
