@@ -53,7 +53,7 @@ JOBS = {
     "balanced": Job({"max_error": 0.05}, 1000, 100),
     "3% positives": Job({"max_error": 0.05}, 2000, 100, positives=0.03),
     "targets": Job(
-        {"targets": {"q": {"options": {"yes": {"max_error": 0.05, "max_miss": 0.1}}}}},
+        {"targets": {"q": {"options": {"yes": {"max_error": 0.1, "max_miss": 0.1}}}}},
         2000,
         100,
         positives=0.25,
