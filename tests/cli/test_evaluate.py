@@ -118,7 +118,10 @@ def test_a_profile_goes_from_calibrate_into_the_service(desk, monkeypatch):
         "Automate: nothing. It cannot show"
         in desk.run("calibrate", *LABELLED, "--output", "p.json", "--max-error", "0.02").stdout
     )
-    desk.run("calibrate", *LABELLED, "--output", "p.json", "--max-error", "0.1")
+    # This model never says `big_dog`, so most of that option's rows must be allowed to be missed.
+    desk.run(
+        "calibrate", *LABELLED, "--output", "p.json", "--max-error", "0.1", "--max-miss", "0.9"
+    )
     assert ask(0.999) == (pytest.approx(0.969, abs=0.02), True, [])
     assert ask(0.52)[1] is False
     for changed, key in [
