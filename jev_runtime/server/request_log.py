@@ -37,7 +37,7 @@ class Traffic:
     stopping: bool = False
 
     async def drain(self) -> None:
-        """LoopScheduler new requests away, and returns when the others have been answered."""
+        """Turns new requests away, and returns when the others have been answered."""
         self.stopping = True
         while self.ongoing:  # noqa: ASYNC110
             await asyncio.sleep(0.05)

@@ -1,4 +1,4 @@
-"""LoopScheduler texts of any length into vectors, in batches that callers share."""
+"""Turns texts of any length into vectors, in batches that callers share."""
 
 import asyncio
 from collections.abc import Sequence

@@ -1,1 +1,1 @@
-"""LoopScheduler a task's examples into its next version."""
+"""Turns a task's examples into its next version."""
