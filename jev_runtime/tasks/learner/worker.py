@@ -105,9 +105,6 @@ class Worker:
         fitted = await asyncio.to_thread(
             fit_encoded, dataset, vectors, sources.encoder, sources.encoder_languages, sources.begin
         )
-        serves, note = await asyncio.to_thread(
-            judge, fitted, serving, dataset, vectors.rows, bool(task.automatic)
-        )
 
         async def publish(model: Model, serves: bool, note: str) -> int | None:
             stored = await asyncio.to_thread(with_losses_named(model, serving).stored)
@@ -122,13 +119,20 @@ class Worker:
             await self._store.amend(task, number, manifest, _json(fitted.risk))
 
         model = fitted.model
-        if dataset.definition.teacher:  # it gets all that the head is unsure of, so is not compared
-            await publish(model, serves, note)
-        elif _uses_pool(serving.model) or _uses_pool(model):  # the heads alone might be worse
-            model = await _compared(fitted, dataset, sources)
-            judged = fitted._replace(model=model), serving, dataset, vectors.rows
-            await publish(model, *await asyncio.to_thread(judge, *judged, bool(task.automatic)))
-        elif (number := await publish(model, serves, note)) and serves:
+        # A teacher gets all that the head is unsure of, so it is not compared.
+        to_compare = not dataset.definition.teacher
+        if to_compare and (_uses_pool(serving.model) or _uses_pool(model)):
+            # The heads alone might be worse, so they wait for the comparison.
+            model, to_compare = await _compared(fitted, dataset, sources), False
+        serves, note = await asyncio.to_thread(
+            judge,
+            fitted._replace(model=model),
+            serving,
+            dataset,
+            vectors.rows,
+            bool(task.automatic),
+        )
+        if (number := await publish(model, serves, note)) and serves and to_compare:
             model = await _compared(fitted, dataset, sources)
             if _uses_pool(model):
                 await publish(
