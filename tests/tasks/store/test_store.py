@@ -204,19 +204,25 @@ def test_other_urls_are_refused(url):
         Database(url)
 
 
-def test_a_store_of_schema_1_opens_whole(open_, url):
-    store = open_()
+def write_schema(url, revision, *inserts):
     if url.startswith("sqlite"):
         Path(sa.make_url(url).database).parent.mkdir()
     with connect(url) as connection:
-        alembic.command.upgrade(_alembic(connection), "1")
-        for statement in (
-            "tasks (id, tenant, name, version, examples, bytes, wanted) "
-            "VALUES ('i', '', 't', 3, 1, 3, false)",
-            "versions VALUES ('i', 3, 1.5, 'learned', '{}', :tensors)",
-            """examples VALUES ('i', 'k', '"s"', '{"q": "x"}')""",
-        ):
+        alembic.command.upgrade(_alembic(connection), revision)
+        for statement in inserts:
             connection.execute(sa.text(f"INSERT INTO {statement}"), {"tensors": b"ab"})
+
+
+def test_a_store_of_schema_1_opens_whole(open_, url):
+    store = open_()
+    write_schema(
+        url,
+        "1",
+        "tasks (id, tenant, name, version, examples, bytes, wanted) "
+        "VALUES ('i', '', 't', 3, 1, 3, false)",
+        "versions VALUES ('i', 3, 1.5, 'learned', '{}', :tensors)",
+        """examples VALUES ('i', 'k', '"s"', '{"q": "x"}')""",
+    )
     assert (run(store.task(NAME)).all_examples, run(store.version(NAME)).tensors) == (1, b"ab")
     assert run(store.examples_of("i")) == [Example("k", '"s"', {"q": "x"})]
     assert run(store.add_examples(NAME, [example(1, q="y")])).examples == 2
@@ -234,19 +240,16 @@ def test_a_store_of_schema_2_gains_settings_and_its_labels_origins(open_, url):
         return f"""feedback VALUES ('i', {fields}, '"s"', '{{"q": []}}', true, 1)"""
 
     store = open_()
-    if url.startswith("sqlite"):
-        Path(sa.make_url(url).database).parent.mkdir()
-    with connect(url) as connection:
-        alembic.command.upgrade(_alembic(connection), "2")
-        for statement in (
-            "tasks (id, tenant, name, version, examples, bytes, wanted, reads) "
-            """VALUES ('i', '', 't', 2, 2, 6, false, '{"read_method": 3, "steps": 2}')""",
-            version(1, "ab", teacher="first"),
-            version(2, "abc", teacher="second", max_error=0.1),
-            *(f"""examples VALUES ('i', 'k{n}', '"s"', '{{"q": []}}', {n})""" for n in (15, 25)),
-            *map(label, (15, 25)),
-        ):
-            connection.execute(sa.text(f"INSERT INTO {statement}"), {"tensors": b"ab"})
+    write_schema(
+        url,
+        "2",
+        "tasks (id, tenant, name, version, examples, bytes, wanted, reads) "
+        """VALUES ('i', '', 't', 2, 2, 6, false, '{"read_method": 3, "steps": 2}')""",
+        version(1, "ab", teacher="first"),
+        version(2, "abc", teacher="second", max_error=0.1),
+        *(f"""examples VALUES ('i', 'k{n}', '"s"', '{{"q": []}}', {n})""" for n in (15, 25)),
+        *map(label, (15, 25)),
+    )
     task, old, new = run(store.task(NAME)), tuple("ab"), tuple("abc")
     assert json.loads(task.settings) == {
         "max_error": 0.1,
