@@ -65,9 +65,12 @@ def assemble(
         "coordinator": deployment(Coordinator, replicas.coordinator).bind(settings, engines),
     }
     if settings.encoder:
-        encoder = deployment(Encoder, replicas.encoder, replicas.encoder.num_gpus)
-        on_gpu = {"runtime": "torch"} if replicas.encoder.num_gpus else {}
-        handles["encoder"] = encoder.bind(settings.encoder.model_copy(update=on_gpu), start_encoder)
+        handles["encoder"] = deployment(
+            Encoder,
+            replicas.encoder,
+            replicas.encoder.num_gpus,
+            request_router_config=prefix_routing(spill_at=replicas.encoder.target_ongoing_requests),
+        ).bind(settings, start_encoder)
     learners = []
     if settings.store_url:
         count, cpus = replicas.learner.count, replicas.learner.num_cpus

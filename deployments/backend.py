@@ -10,7 +10,8 @@ from ray.serve.handle import DeploymentHandle
 
 from deployments.metrics_export import export_metrics
 from deployments.pools import Pools
-from deployments.remote import Remote
+from deployments.ray_internals import Route
+from deployments.remote import ANYWHERE, Remote
 from jev_runtime.core.errors import Overloaded, Unavailable
 from jev_runtime.core.query import Policy
 from jev_runtime.core.questions import Content, Context, Question
@@ -40,10 +41,10 @@ class ServeBackend:
         self._coordinator = Remote(handles["coordinator"], "the coordinator", each, queued=each)
         each, encoder = settings.replicas.encoder.max_ongoing_requests, handles.get("encoder")
         self._encoder = Remote(encoder, "the encoder", each, queued=each) if encoder else None
-        self._coalescer = Coalescer(partial(self._ask_encoder, "encode"))
+        self._coalescer = Coalescer(self._encode)
 
-    async def encode(self, texts: Sequence[Content]) -> Vectors:
-        return await self._coalescer.encode(texts)
+    async def encode(self, texts: Sequence[Content], top: str | None = None) -> Vectors:
+        return await self._coalescer.encode(texts, top)
 
     async def match(
         self, state: Content, vector: Array, options: Sequence[str], cache_salt: str | None
@@ -104,10 +105,14 @@ class ServeBackend:
             self._metrics.replicas.set(remote.replicas, {"role": role, "pool": name})
             self._metrics.replica_limit.set(replicas.max_replicas, {"role": role, "pool": name})
 
-    async def _ask_encoder(self, method: str, *arguments: Any) -> Any:
+    async def _encode(self, texts: Sequence[Content], top: str | None) -> Vectors:
+        """A top goes to the same replica each time, until that one is busy."""
+        return cast(Vectors, await self._ask_encoder("encode", texts, top, route=Route(top or "")))
+
+    async def _ask_encoder(self, method: str, *arguments: Any, route: Route = ANYWHERE) -> Any:
         assert self._encoder, "nothing asks for an encoder that the config lacks"
         retried = partial(self._metrics.retries.inc, 1, {"pool": "encoder"})
-        encoding = self._encoder.call_again(method, *arguments, retried=retried)
+        encoding = self._encoder.call_again(method, *arguments, route=route, retried=retried)
         return await self._timed("encode", "encoder", encoding)
 
     async def _coordinate(self, method: str, *arguments: Any) -> AnswerSet:

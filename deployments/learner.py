@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+from functools import partial
 
 from ray.serve import metrics as serve_metrics
 
@@ -9,7 +10,9 @@ from deployments.backend import Handles, ServeBackend
 from deployments.logs import log_to_console
 from deployments.memory import release_memory
 from deployments.storage import open_store
+from deployments.tuning import run_on_ray
 from jev_runtime.core.languages import identifier
+from jev_runtime.engines.encoder.settings import EncoderSettings
 from jev_runtime.server.metrics import Metrics
 from jev_runtime.settings.application import Settings
 from jev_runtime.tasks.store.store import Store
@@ -31,7 +34,10 @@ class Learner:
             release_memory()
 
         backend = ServeBackend(settings, handles, metrics)
-        self._worker = worker = Worker(settings, backend, self._store, report)
+        run_job = partial(
+            run_on_ray, settings.encoder or EncoderSettings(), settings.replicas.learner
+        )
+        self._worker = worker = Worker(settings, backend, self._store, report, run_job)
         self._working = asyncio.create_task(worker.run(), context=contextvars.Context())
 
     async def check_health(self) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jev_runtime.client.async_client import AsyncClient
     from jev_runtime.client.client import Client
-    from jev_runtime.learning.fitting import fit
+    from jev_runtime.learning.library import fit
     from jev_runtime.learning.model import Model, load
     from jev_runtime.server.decider.decider import Decider
 
@@ -16,7 +16,7 @@ _HOMES = {
     "Client": "client.client",
     "Decider": "server.decider.decider",
     "Model": "learning.model",
-    "fit": "learning.fitting",
+    "fit": "learning.library",
     "load": "learning.model",
 }
 

@@ -2,7 +2,7 @@
 
 import argparse
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
 
@@ -12,7 +12,9 @@ from jev_runtime.core.acceptance import CONFIDENCE
 from jev_runtime.core.questions import Content
 from jev_runtime.core.vectors import Array, Vectors
 from jev_runtime.engines.encoder.blocking import BlockingEncoder, blocking_encoder
-from jev_runtime.learning.fitting import fit
+from jev_runtime.engines.encoder.top import Top
+from jev_runtime.engines.encoder.tuning import Job, Progress
+from jev_runtime.learning.library import fit
 from loadtests.results import table
 
 
@@ -27,7 +29,12 @@ class CachedEncoder:
             dict[Content, Array](),
         )
 
-    def encode(self, texts: Sequence[Content]) -> Vectors:
+    def tune(self, job: Job) -> Iterator[Progress]:
+        return self._encoder.tune(job)
+
+    def encode(self, texts: Sequence[Content], top: Top | None = None) -> Vectors:
+        if top:
+            return self._encoder.encode(texts, top)
         new = [Content("probe"), *(text for text in set(texts) if text not in self._known)]
         found = self._encoder.encode(new)
         self._known.update(zip(new, found.rows, strict=True))

@@ -14,6 +14,7 @@ import psutil
 
 from jev_runtime import Client
 from jev_runtime.core.questions import Content
+from jev_runtime.core.vectors import Vectors
 from jev_runtime.learning.model import Model
 from jev_runtime.scheduling.priority import QUIET_S
 from jev_runtime.tasks.recording import WATCH_AT_LEAST_EVERY_S
@@ -137,7 +138,7 @@ def _head_ms(fleet: Any) -> float:
     """The model's own work in the ingress, with no service around it."""
     exported = fleet.http.get(f"/v1/tasks/{workload.TASK}/export").content
     model, started = Model.from_bytes(exported), 0.0
-    vectors = model.exemplars[:BATCH]
+    vectors = Vectors(model.exemplars[:BATCH], model.probe)
     for number in range(101):
         started = started if number > 1 else time.thread_time()  # the first loads the identifier
         model.predict_encoded(

@@ -107,7 +107,7 @@ class _Models(LocalBackend):
         found = model.predict_proba(grams.transform(list(vectors)))
         self._reads = dict(zip(vectors, found, strict=True))
 
-    async def encode(self, texts: Sequence[Content]) -> Vectors:
+    async def encode(self, texts: Sequence[Content], top: object = None) -> Vectors:
         return Vectors(np.array([self._vectors[t.text] for t in texts]), self._vectors["probe"])
 
     async def read(self, context: Context, asks: Sequence[Ask]) -> Round:

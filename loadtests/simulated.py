@@ -125,7 +125,7 @@ class SimulatedEncoder:
         self._words = np.random.default_rng(0).normal(size=(4096, 384)).astype(np.float32)
         self.match = Matcher(self.encode).match
 
-    async def encode(self, texts: Sequence[Content]) -> Vectors:
+    async def encode(self, texts: Sequence[Content], top: object = None) -> Vectors:
         words = (text.plain.split()[:3] or [""] for text in texts)
         places = [[zlib.crc32(w.encode()) % 4096 for w in (some * 3)[:3]] for some in words]
         return Vectors(unit(self._words[places].sum(axis=1)), unit(self._words[0]))

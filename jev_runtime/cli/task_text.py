@@ -18,7 +18,7 @@ def task_heading(task: Mapping[str, Any]) -> str:
 
 def version_line(version: Document) -> str:
     scores = "".join(f", {id_} {q['accuracy']:.1%}" for id_, q in version["quality"].items())
-    mark = " (serving)" if version["serving"] else ""
+    mark = ", tuned" * version["tuned"] + " (serving)" * version["serving"]
     line = f"  {version['version']}: {version['origin']} {version['created']}{scores}{mark}"
     return f"{line}. {version['note']}" if version["note"] else line
 
@@ -41,8 +41,15 @@ def task_lines(task: Mapping[str, Any]) -> Iterator[str]:
             near = quality["within_one"]
             lines.append(f"Mean error: {error:.2f} levels. Within one level: {near:.1%}.")
         lines += automation_lines(quality, own.get("max_error", task["max_error"]), has_targets)
-        lines += (*option_lines(quality["options"]), *_advice(quality))
+        lines += (*option_lines(quality["options"]), *_next_steps(quality), *_advice(quality))
         yield from (f"  {line}" for line in lines)
+    if (seconds := task["tuning_seconds"]) and not any(
+        q["tuning"] for q in task["quality"].values()
+    ):
+        yield from (
+            "",
+            f"With --tune, learning would take about {math.ceil(seconds / 60)} min more.",
+        )
 
 
 def _accuracy(quality: Document) -> Iterator[str]:
@@ -110,6 +117,27 @@ def option_lines(options: Mapping[str, Document]) -> Iterator[str]:
         )
     if len(shown) < len(options):
         yield f"({len(options) - len(shown)} more have a higher recall; `--json` shows them all.)"
+
+
+def _next_steps(quality: Document) -> Iterator[str]:
+    if (plain := quality["tfidf_accuracy"]) is not None:
+        yield f"TF-IDF alone: {plain:.1%} right."
+    if curve := quality["learning_curve"]:
+        points = (f"{point['accuracy']:.1%} from {point['examples']}" for point in curve)
+        yield f"Learning curve, untuned: {', '.join(points)} examples."
+    if length := quality["max_characters"]:
+        yield (
+            f"The encoder reads {length} characters of each column, from its start and its end: "
+            "more did not measure better. The n-grams read all."
+        )
+    if tuning := quality["tuning"]:
+        outcome = "it serves" if tuning["serves"] else "the quick model serves"
+        yield (
+            f"Tuned: {tuning['accuracy']:.1%} right, against {tuning['quick_accuracy']:.1%} "
+            f"untuned, on {tuning['rows']} examples set aside; {outcome}."
+        )
+    if quality["advice"]:
+        yield quality["advice"]
 
 
 def _advice(quality: Document) -> Iterator[str]:

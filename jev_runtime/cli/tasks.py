@@ -39,6 +39,12 @@ KEPT = ("instructions", "max_error", "max_miss", "record", "teacher", "audit")
 @target_option
 @click.option("--record/--no-record", default=None, help="Keep its decisions, for review.")
 @click.option("--teacher", metavar="POOL", help="Keep learning from this pool's answers.")
+@click.option("--tune/--no-tune", default=None, help="Also tune the encoder, which takes minutes.")
+@click.option(
+    "--tune-minutes",
+    type=click.FloatRange(0, 1e6, min_open=True),
+    help="The most that tuning may train for.",
+)
 def learn(
     max_error: float | None,
     max_miss: float | None,
@@ -51,6 +57,9 @@ def learn(
 
     Without --questions, each label column becomes a choice between its values.
     """
+    if (minutes := options["tune_minutes"]) and not options["tune"]:
+        raise click.UsageError("--tune-minutes goes with --tune")
+    tuning = {"tune": options["tune"], "tune_seconds": minutes and 60 * minutes}
     name, file = options["task"], input_file(options)
     given = read_questions(options["questions"]) if options["questions"] else None
     changes = {"max_error": max_error, "max_miss": max_miss, "record": record, "teacher": teacher}
@@ -76,9 +85,10 @@ def learn(
         )
         if counts["kept"]:
             echo(f"{counts['kept']} labels differ from corrections, which were kept.", err=True)
-        return await client.learn(name, overflow=options["overflow"])
+        return await client.learn(name, overflow=options["overflow"], **tuning)
 
-    if_stopped = f" `jev-serve tasks show {name}` says whether the service is still learning."
+    if_stopped = f" `jev-serve tasks show {name}` says whether the service is still learning,"
+    if_stopped += f" and `jev-serve tasks stop {name}` ends that."
     echo(*task_lines(run(options, work, if_stopped)))
     echo("", f'Use it with "model": "task:{name}", or with `jev-serve classify --task {name}`.')
 
@@ -87,7 +97,7 @@ def learn(
 @service_options
 @click.pass_context
 def tasks(context: click.Context, url: str, api_key: str | None) -> None:
-    """Lists, shows, rolls back, exports, imports and deletes tasks."""
+    """Lists, shows, stops, rolls back, exports, imports and deletes tasks."""
     # Given here, they hold for the subcommand too.
     context.default_map = {name: {"url": url, "api_key": api_key} for name in tasks.commands}
     if context.invoked_subcommand is None:
@@ -113,6 +123,14 @@ def show(name: str, as_json: bool, **service: Any) -> None:
         return echo(*json.dumps(task, indent=2).splitlines())
     history = run(service, lambda client: client.versions(name))
     return echo(*task_lines(task), "", "Versions:", *map(version_line, history))
+
+
+@tasks.command()
+@click.argument("name")
+@service_options
+def stop(name: str, **service: Any) -> None:
+    """Ends learning or tuning. The version that serves stays."""
+    echo(task_heading(run(service, lambda client: client.stop_learning(name))))
 
 
 @tasks.command()

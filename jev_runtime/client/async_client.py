@@ -175,7 +175,10 @@ class AsyncClient:
         return totals
 
     async def learn(self, /, name: str, progress: bool = True, **fields: Any) -> Task:
-        """Returns the task once learning is over. Raises `Unavailable` if learning fails."""
+        """Returns the task once learning is over. Raises `Unavailable` if learning fails.
+
+        `tune=True` also tunes the encoder, for at most `tune_seconds`.
+        """
         task = await self._call(name, "POST", "/learn", fields)
         options = {"bar_format": "{desc} [{elapsed}]", "leave": False, "disable": not progress}
         with tqdm(desc="waiting to start", **options) as line:
@@ -190,6 +193,10 @@ class AsyncClient:
                 f"learning failed, and version {task['version']} still serves: {task['error']}"
             )
         return cast(Task, task)
+
+    async def stop_learning(self, name: str) -> Task:
+        """Ends learning or tuning. The version that serves stays."""
+        return cast(Task, await self._call(name, "POST", "/stop"))
 
     async def export_task(self, name: str) -> bytes:
         return bytes((await self._call(name, "GET", "/export"))["file"])

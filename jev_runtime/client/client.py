@@ -47,6 +47,7 @@ class Client:
     define = _blocking(AsyncClient.define)
     add_examples = _blocking(AsyncClient.add_examples)
     learn = _blocking(AsyncClient.learn)
+    stop_learning = _blocking(AsyncClient.stop_learning)
     versions = _blocking(AsyncClient.versions)
     roll_back = _blocking(AsyncClient.roll_back)
     delete_task = _blocking(AsyncClient.delete_task)

@@ -1,9 +1,10 @@
 """Running a round's reads side by side."""
 
 import asyncio
-from collections.abc import Awaitable, Iterable
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from typing import Any, Generic, TypeVar
 
+K = TypeVar("K")
 T = TypeVar("T")
 
 
@@ -15,3 +16,16 @@ async def gather_or_cancel(reads: Iterable[Awaitable[T]]) -> list[T]:
     finally:
         for task in tasks:
             task.cancel()
+
+
+class SingleFlight(Generic[K, T]):
+    """Does the work for a key once, however many ask at the same time."""
+
+    def __init__(self, work: Callable[..., Coroutine[Any, Any, T]]) -> None:
+        self._work, self._running = work, dict[K, asyncio.Task[T]]()
+
+    async def __call__(self, key: K, *arguments: Any) -> T:
+        if key not in self._running:
+            self._running[key] = task = asyncio.create_task(self._work(key, *arguments))
+            task.add_done_callback(lambda _: self._running.pop(key))
+        return await asyncio.shield(self._running[key])

@@ -37,6 +37,29 @@ class Content(Struct, frozen=True):
         return _flatten(json.loads(self.text), outermost=True) if self.is_json else self.text
 
     @property
+    def columns(self) -> dict[str, str]:
+        """An object's values as plain text, by their keys. Anything else has none."""
+        is_object = self.is_json and self.text[0] == "{"
+        items = json.loads(self.text).items() if is_object else ()
+        return {key: _flatten(value, outermost=True) for key, value in items}
+
+    def excerpt(self, characters: int | None) -> "Content":
+        """With each column cut to about this length, from its start and its end.
+
+        It is part of the stored format: a model has learned from just such excerpts.
+        """
+        if characters is None or len(self.text) <= characters:
+            return self
+
+        def cut(text: str) -> str:
+            end = characters // 4
+            return text if len(text) <= characters else f"{text[: characters - end]} {text[-end:]}"
+
+        if columns := self.columns:
+            return Content("; ".join(f"{name}: {cut(text)}" for name, text in columns.items()))
+        return Content(cut(self.plain))
+
+    @property
     def says_something(self) -> bool:
         """Whether it has a letter or a digit. In JSON, the names of fields do not count."""
         return _says_something(json.loads(self.text) if self.is_json else self.text)

@@ -14,6 +14,11 @@ LEAST_PROBE_COSINE = 0.998  # allows for another processor or runtime, but not f
 class Vectors(Struct, frozen=True):
     rows: Array  # one for each text, of length 1
     probe: Array  # the vector of a fixed text
+    tuned: Array | None = None  # one for each text, from a task's top, if it fits the encoder
+
+    def part(self, which: Any) -> "Vectors":
+        tuned = None if self.tuned is None else self.tuned[which]
+        return Vectors(self.rows[which], self.probe, tuned)
 
 
 def same_encoder(probe: Array, other: Array) -> bool:

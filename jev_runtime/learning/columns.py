@@ -1,6 +1,5 @@
 """The columns that a task's examples had, since a guarantee holds only for states like them."""
 
-import json
 from collections import Counter
 from collections.abc import Sequence
 from typing import Self
@@ -34,7 +33,7 @@ class Columns(BaseModel):
 
 
 def _columns_of(state: Content) -> list[str]:
-    return list(json.loads(state.text)) if state.is_json and state.text[0] == "{" else [TEXT]
+    return list(state.columns) or [TEXT]
 
 
 def _listed(columns: Sequence[str]) -> str:

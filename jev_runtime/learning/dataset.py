@@ -3,7 +3,8 @@
 import hashlib
 import json
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -16,7 +17,14 @@ from jev_runtime.core.questions import Content, option_texts
 from jev_runtime.core.vectors import Array
 from jev_runtime.learning.certification import least_trials
 from jev_runtime.learning.definition import Definition
-from jev_runtime.learning.examples import Draw, Example, Feedback, LabelRecord, by_precedence
+from jev_runtime.learning.examples import (
+    HASHES,
+    Draw,
+    Example,
+    Feedback,
+    LabelRecord,
+    by_precedence,
+)
 from jev_runtime.learning.history import FIRST_SHARE, History
 from jev_runtime.learning.rules import claims_of
 
@@ -30,7 +38,7 @@ def text_hash(text: str) -> float:
     It must never change, or texts would cross from one side of the split to the other.
     """
     letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", text).casefold()))
-    return int.from_bytes(hashlib.sha256((letters or text).encode()).digest()[:6]) / 2**48
+    return int.from_bytes(hashlib.sha256((letters or text).encode()).digest()[:6]) / HASHES
 
 
 @dataclass(frozen=True)
@@ -62,6 +70,7 @@ class Split(NamedTuple):
     teacher: str | None  # whose labels validate and test, if not people's
     names: Array  # where the options' names stand in the dataset's `texts`
     examples: int  # on both sides
+    counts: Array  # of those, by option
 
 
 class Dataset:
@@ -82,13 +91,18 @@ class Dataset:
             self._labels.setdefault(given.key, {}).setdefault(given.question, []).append(given)
         self._keys = sorted(states)
         self.texts = [Content.of(json.loads(states[key])) for key in self._keys]
-        self._hashes = np.array([text_hash(state.plain) for state in self.texts])
+        self.hashes = np.array([text_hash(state.plain) for state in self.texts])
         # A version quotes no text that came from a decision, since that may have to be erased.
         uploaded = {upload.key for upload in uploads}
         self.quotable = np.array([key in uploaded for key in self._keys])
         self.splits = {id_: split for id_ in definition.asked if (split := self._split(id_))}
         if not self.splits:
             raise BadInput("no example has a label that is one of its question's options")
+
+    def with_splits(self, splits: Mapping[str, Split]) -> "Dataset":
+        changed = copy(self)
+        changed.splits = {**self.splits, **splits}
+        return changed
 
     def _split(self, id_: str) -> Split | None:
         taught, _, _ = self._rows(id_, lambda label: label.trains)
@@ -122,7 +136,14 @@ class Dataset:
         if not len(validation):  # thresholds may come from any labels, since the test judges them
             validation = taught[free & taught.known.all(axis=1)]
         return Split(
-            taught[free], validation, rows[tests], representative, about, names, len(taught)
+            taught[free],
+            validation,
+            rows[tests],
+            representative,
+            about,
+            names,
+            len(taught),
+            np.concatenate([taught[free].labels, rows[tests].labels]).sum(axis=0),
         )
 
     def _reference(
@@ -147,7 +168,7 @@ class Dataset:
         on_offer = cache(lambda offered: np.isin(options, offered))
         labels = np.zeros((len(self._keys), len(options)), bool)
         known, draws, places = ~labels, np.zeros(len(labels), int), []
-        for place in np.argsort(self._hashes, kind="stable"):
+        for place in np.argsort(self.hashes, kind="stable"):
             given = list(filter(counts, self._labels[self._keys[place]].get(id_, ())))
             if not given or isinstance(label := given[-1].label, list) != is_set:
                 continue
@@ -162,7 +183,7 @@ class Dataset:
                     known[place] = on_offer(given[-1].offered) | labels[place]
         at = np.array(places, int)
         return (
-            Rows(at, labels[at], known[at], self._hashes[at]),
+            Rows(at, labels[at], known[at], self.hashes[at]),
             draws[at] > Draw.CHOSEN,
             draws[at] == Draw.AUDIT,
         )

@@ -10,7 +10,7 @@ from pydantic import Field
 from jev_runtime.core.digests import digest_of
 from jev_runtime.core.errors import FieldError, InvalidRequest, Location, check_limit, clip
 from jev_runtime.core.questions import MAX_TASK_OPTIONS, Content, Kind, Question, option_names
-from jev_runtime.core.validation import Name, Section, Share, one_error
+from jev_runtime.core.validation import Name, Seconds, Section, Share, one_error
 from jev_runtime.learning.examples import Example, Labels, Options, example_of
 from jev_runtime.learning.targets import MAX_MISS_HELP, Limit, Requirements, Targets, check_targets
 from jev_runtime.protocols.fields import Text, unknown_field_warnings
@@ -190,3 +190,13 @@ def _option(label: str | bool | int, kind: Kind, names: Options) -> str:
     if text not in names:
         raise ValueError(f"{clip(text)!r} is not one of {clip(', '.join(map(repr, names)))}")
     return text
+
+
+class TuningRequest(Section):
+    tune: bool | None = Field(
+        default=None,
+        description="Tune the encoder's top layers. By default a tuned task stays tuned.",
+    )
+    tune_seconds: Seconds | None = Field(
+        default=None, description="The most that tuning may train for."
+    )

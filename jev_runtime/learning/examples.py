@@ -27,6 +27,9 @@ class Example(NamedTuple):
     corrected: frozenset[str] = frozenset()  # the questions whose label a person has changed
 
 
+HASHES = 2**48  # that a text may have
+
+
 class Draw(IntEnum):
     """How a text was sampled, which decides whether its label may test a guarantee."""
 

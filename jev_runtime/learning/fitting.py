@@ -1,31 +1,24 @@
 """Learning, step by step: for each question train a head, measure it and certify it."""
 
-import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from jev_runtime.core.acceptance import Rule
 from jev_runtime.core.languages import Languages, languages_among
-from jev_runtime.core.questions import MAX_TASK_OPTIONS, option_names
-from jev_runtime.core.validation import Section, validate
+from jev_runtime.core.questions import option_names
 from jev_runtime.core.vectors import Array, Vectors, in_chunks
-from jev_runtime.engines.encoder.blocking import EncoderChoice, blocking_encoder
-from jev_runtime.files.frames import labelled_states, list_of
-from jev_runtime.files.outputs import text_of
 from jev_runtime.learning.certification import Certificate, certify
 from jev_runtime.learning.columns import Columns
 from jev_runtime.learning.dataset import HELD_OUT_SHARE, Dataset, Rows
-from jev_runtime.learning.definition import Definition, LabelledState, examples_of
-from jev_runtime.learning.examples import Example
 from jev_runtime.learning.head import Head, TagHead
-from jev_runtime.learning.history import History, Risk
-from jev_runtime.learning.manifest import ALWAYS, Learned, Manifest, Quality
+from jev_runtime.learning.history import Risk
+from jev_runtime.learning.manifest import ALWAYS, CurvePoint, Learned, Manifest, Quality
 from jev_runtime.learning.metrics import Predictions
-from jev_runtime.learning.model import Model, states_of
+from jev_runtime.learning.model import Model
 from jev_runtime.learning.ngrams import ngrams_of
 from jev_runtime.learning.predictor import Encoded, predict_question
 from jev_runtime.learning.report import (
@@ -34,13 +27,12 @@ from jev_runtime.learning.report import (
     level_errors,
     option_figures,
     overlooked,
+    with_advice,
     with_outcome,
 )
 from jev_runtime.learning.training import Features, Trained, train, train_tags
-from jev_runtime.settings.sections import LimitSettings
 
 LANGUAGE_ROWS = 5000  # enough to find a task's languages by
-LABEL = "label"  # the id of the question that a plain list of labels makes
 
 
 class Evaluation(NamedTuple):
@@ -53,45 +45,9 @@ class Evaluation(NamedTuple):
 
 class Fitted(NamedTuple):
     model: Model
+    dataset: Dataset  # whose splits the evaluations follow
     evaluations: dict[str, Evaluation]
     risk: dict[str, Risk]  # the task's accounts, after its tests
-
-
-def fit(
-    texts: Iterable[Any],
-    labels: Any,
-    *,
-    questions: Mapping[str, Any] | None = None,
-    encoder: EncoderChoice = None,
-    **settings: Any,
-) -> Model:
-    """Learns to answer from labelled texts, in this process.
-
-    >>> model = fit(texts, ["billing", "shipping", ...], max_error=0.05)
-
-    `labels` is a list, which makes the question `label`, or a dict of lists by question id. None
-    means no label. Without `questions`, booleans make a yes/no question, lists a set, and anything
-    else a choice. `settings` are those of a task's definition, such as `max_error`.
-    """
-    states = states_of(texts)
-    only = next(iter(questions)) if questions and len(questions) == 1 else LABEL
-    given = labels if isinstance(labels, Mapping) or hasattr(labels, "columns") else {only: labels}
-    columns = {id_: list_of(given[id_]) for id_ in getattr(given, "columns", given)}
-    asked = questions or {id_: _question_for(column) for id_, column in columns.items()}
-    definition = validate(Definition, {"questions": asked, **settings})
-    limits = LimitSettings(options=MAX_TASK_OPTIONS)
-    definition.check(limits)
-    rows = validate(_Rows, {"examples": labelled_states(states, columns)}).examples
-    merged: dict[str, Example] = {}
-    for example in examples_of(rows, definition, limits):  # as in the store, later labels count
-        earlier = merged.get(example.key, example).labels
-        merged[example.key] = example._replace(labels=earlier | example.labels, created=time.time())
-    examples, encoder = sorted(merged.values()), blocking_encoder(encoder)
-    dataset = Dataset(definition, examples)
-    fitted = fit_encoded(dataset, encoder.encode(dataset.texts), encoder.name, encoder.languages)
-    return replace(
-        fitted.model, encoder=encoder, examples=examples, history=History(risk=fitted.risk)
-    )
 
 
 def fit_encoded(
@@ -99,25 +55,29 @@ def fit_encoded(
     vectors: Vectors,
     encoder: str | None,
     languages: Languages,
+    max_characters: int | None = None,
     begin: Callable[[str], None] = lambda step: None,
 ) -> Fitted:
-    """`fit`, once the encoder has run on the dataset's texts. `begin` is told each step."""
-    features = Features(_as_stored(vectors.rows), [ngrams_of(text.plain) for text in dataset.texts])
+    """The quick model, from the vectors of the dataset's texts. `begin` is told each step."""
+    features = Features(_as_stored(vectors.rows), list(map(ngrams_of, dataset.texts)))
     heads, learned, validations = {}, {}, {}
     for id_ in dataset.splits:
         begin(f"training {id_}")
-        heads[id_], learned[id_], validations[id_] = _train(dataset, id_, features)
+        heads[id_], learned[id_], validations[id_] = _train(dataset, id_, features, max_characters)
     used = np.unique(np.concatenate([head.members for head in heads.values()]))
     heads = {
         i: replace(head, members=np.searchsorted(used, head.members)) for i, head in heads.items()
     }
-    manifest = Manifest(definition=dataset.definition, encoder=encoder, learned=learned)
+    manifest = Manifest(
+        definition=dataset.definition,
+        encoder=encoder,
+        learned=learned,
+        max_characters=max_characters,
+    )
     model, evaluations = Model(manifest, heads, features.vectors[used], vectors.probe), {}
     risk = dict(dataset.history.risk)
     for id_, split in dataset.splits.items():
-        predict = partial(
-            predict_rows, model, id_, dataset, vectors=vectors.rows, languages=languages
-        )
+        predict = partial(predict_rows, model, id_, dataset, vectors=vectors, languages=languages)
         # Cross-validation has answered most of the validation rows, but for their labels.
         rest = split.validation[~np.isin(split.validation.places, split.train.places)]
         row_of = {place: row for row, place in enumerate([*split.train.places, *rest.places])}
@@ -125,20 +85,25 @@ def fit_encoded(
         validation = replace(answered, truth=split.validation.labels)
         evaluations[id_] = found = Evaluation(validations[id_], validation, predict(split.test))
         learned[id_] = certified(learned[id_], dataset, id_, found, risk)
-    return Fitted(model.with_learned(learned), evaluations, risk)
+    return Fitted(model.with_learned(learned), dataset, evaluations, risk)
 
 
 def predict_rows(
-    model: Model, id_: str, dataset: Dataset, rows: Rows, vectors: Array, languages: Languages
+    model: Model, id_: str, dataset: Dataset, rows: Rows, vectors: Vectors, languages: Languages
 ) -> Predictions:
     """The head's answers, just as the service would give them."""
     head, found = model.heads[id_], []
     for chunk in in_chunks(rows.places):
         encoded = Encoded.of(
-            [dataset.texts[i] for i in chunk], vectors[chunk], model.exemplars, languages
+            [dataset.texts[i] for i in chunk], vectors.part(chunk), model.exemplars, languages
         )
         found += predict_question(
-            head, model.manifest.learned[id_], model.definition.offered[id_], encoded, False
+            head,
+            model.tuned_head(id_),
+            model.manifest.learned[id_],
+            model.definition.offered[id_],
+            encoded,
+            False,
         )
     probabilities = np.reshape([one.answer.probabilities for one in found], rows.labels.shape)
     chosen = np.zeros_like(rows.labels)
@@ -174,12 +139,14 @@ def certified(
         )
         risk[id_] = certificate.risk
 
-    seen = (validation if split.representative and len(validation) else train) + test
+    # A tuned head's validation rows have more than their share of rare options.
+    is_tuned = learned.quality.tuning and learned.quality.tuning.serves
+    is_fair = split.representative and len(validation) and not is_tuned
+    seen = (validation if is_fair else train) + test
     options = option_figures(learned.options, seen, seen.accepted(certificate.rule))
-    counts = np.concatenate([split.train.labels, split.test.labels]).sum(axis=0).tolist()
     options = {
         name: found.but(examples=count)
-        for (name, found), count in zip(options.items(), counts, strict=True)
+        for (name, found), count in zip(options.items(), split.counts.tolist(), strict=True)
     }
     quality = learned.quality.but(options=options, warnings=overlooked(options))
     if definition.asked[id_].kind == "score":
@@ -201,7 +168,7 @@ def certified(
 
 
 def _train(
-    dataset: Dataset, id_: str, features: Features
+    dataset: Dataset, id_: str, features: Features, max_characters: int | None
 ) -> tuple[Head | TagHead, Learned, Predictions]:
     question, split = dataset.definition.asked[id_], dataset.splits[id_]
     rows, names = split.train, split.names
@@ -233,6 +200,12 @@ def _train(
         examples=split.examples,
         source="learned" if varied else "pool",
         head_accuracy=float(validation.right.mean()),
+        max_characters=max_characters,
+        tfidf_accuracy=trained.tfidf_accuracy,
+        learning_curve=[
+            CurvePoint(examples=count, accuracy=accuracy)
+            for count, accuracy in trained.learning_curve.items()
+        ],
         options_without_examples=[options[i] for i in np.flatnonzero(head.untaught)],
         **accuracy_fields(validation),
         **diagnose(options, validation, quotes),
@@ -243,7 +216,7 @@ def _train(
         least_likeness=trained.min_similarity,
         languages=languages_among(states[:LANGUAGE_ROWS]),
         pool_below=0 if varied else ALWAYS,
-        quality=quality,
+        quality=with_advice(quality),
     )
     return head, learned, validation
 
@@ -256,19 +229,3 @@ def judged(found: Predictions, rows: Rows) -> Predictions:
 def _as_stored(array: Array) -> Array:
     """Rounded to 16 bits, so that what is certified is what serves."""
     return array.astype(np.float16).astype(np.float32)
-
-
-def _question_for(column: Sequence[Any]) -> dict[str, Any]:
-    labels = [label for label in column if label is not None]
-    if labels and all(isinstance(label, bool) for label in labels):
-        return {"type": "noul"}
-    is_set = any(isinstance(label, list) for label in labels)
-    options = (one for label in labels for one in (label if isinstance(label, list) else [label]))
-    return {
-        "type": "set" if is_set else "choice",
-        "criteria": dict.fromkeys(sorted(set(map(text_of, options)))),
-    }
-
-
-class _Rows(Section):
-    examples: list[LabelledState]

@@ -5,7 +5,7 @@ Each option gets five scores, which `mix` weighs:
 1. a linear model of the text's vector;
 2. the text's cosine to the option's nearest example (its name counts as its last example);
 3. its cosine to the option's name;
-4. a linear model of its character n-grams;
+4. a linear model of its word and character n-grams;
 5. for a score, the distance from a level that is predicted by regression.
 """
 

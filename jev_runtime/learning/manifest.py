@@ -67,12 +67,33 @@ class Point(_Part):
     error: Share
 
 
+class CurvePoint(_Part):
+    """The quick model's accuracy, had it learned from so many examples."""
+
+    examples: int
+    accuracy: Share
+
+
+class Tuning(_Part):
+    """What came of tuning the encoder, on rows that it was not trained on."""
+
+    serves: bool
+    rows: int
+    accuracy: Share
+    quick_accuracy: Share
+
+
 class Quality(_Part):
     examples: int
     source: Literal["learned", "pool", "both"]
     accuracy: Share  # of what serves
     calibration_error: Share
     head_accuracy: Share
+    tfidf_accuracy: Share | None = None  # of a linear model of n-grams alone
+    learning_curve: list[CurvePoint] = []
+    max_characters: int | None = None  # of each column, that the encoder reads
+    tuning: Tuning | None = None
+    advice: str | None = None  # what would help next
     pool_accuracy: Share | None = None
     pool_rows: int = 0
     micro_f1: Share | None = None  # these two are a set's head's
@@ -120,6 +141,9 @@ class Manifest(_Part):
     definition: Definition
     encoder: str | None = None
     learned: dict[str, Learned] = {}
+    max_characters: Annotated[int, Field(ge=4)] | None = None  # see `Content.excerpt`
+    top: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None  # its tuned layers' digest
+    tuning_seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None  # a guess
 
     @model_validator(mode="before")
     @classmethod
@@ -134,6 +158,10 @@ class Manifest(_Part):
             if guarantee := learned["quality"].get("guarantee"):
                 guarantee["teacher"] = definition.teacher
         return stored | {"definition": definition.with_settings(definition.settings)}
+
+    def under(self, definition: Definition) -> Self:
+        """In today's format."""
+        return self.model_copy(update={"definition": definition, "version": 3})
 
     def teacher_of(self, id_: str) -> str | None:
         """The pool whose answers the question's guarantee is about, if it is not about truth."""

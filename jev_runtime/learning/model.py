@@ -16,17 +16,19 @@ from jev_runtime.core.errors import BadInput, InvalidRequest, clip
 from jev_runtime.core.languages import Languages
 from jev_runtime.core.questions import Content, Question, option_names
 from jev_runtime.core.validation import describe
-from jev_runtime.core.vectors import Array, in_chunks, same_encoder
+from jev_runtime.core.vectors import Array, Vectors, in_chunks, same_encoder
 from jev_runtime.engines.encoder.blocking import BlockingEncoder, EncoderChoice, blocking_encoder
+from jev_runtime.engines.encoder.top import Top
 from jev_runtime.files.frames import list_of
 from jev_runtime.files.outputs import replacing
 from jev_runtime.learning.definition import Definition
-from jev_runtime.learning.examples import Example, Feedback, rare_options
+from jev_runtime.learning.examples import HASHES, Example, Feedback, rare_options
 from jev_runtime.learning.head import Head, TagHead
 from jev_runtime.learning.history import History
 from jev_runtime.learning.manifest import Learned, Manifest
 from jev_runtime.learning.predictor import Encoded, Prediction, predict_question
 from jev_runtime.learning.task_file import MAX_NESTING, StoredModel, TaskFile
+from jev_runtime.learning.tuned import Tuned, TunedHead
 from jev_runtime.protocols import jev
 
 logger = logging.getLogger(__name__)
@@ -44,7 +46,9 @@ class Model:
     heads: dict[str, Head | TagHead] = field(default_factory=dict)
     exemplars: Array = field(default_factory=lambda: np.zeros((0, 0), np.float32))
     probe: Array = field(default_factory=lambda: np.zeros(0, np.float32))  # identifies its encoder
+    tuned: Tuned | None = None
     # The service keeps these itself, so only a model from `fit` or `load` has them.
+    top: bytes | None = None
     encoder: BlockingEncoder | None = None
     examples: Sequence[Example] = ()
     feedback: Sequence[Feedback] = ()
@@ -60,8 +64,9 @@ class Model:
         if not states:
             return []
         assert self.encoder
-        vectors = self.encoder.encode(states)
-        if not same_encoder(vectors.probe, self.probe):
+        top = Top.held(self.tuned.top, self.top) if self.tuned and self.top else None
+        vectors = self.encoder.encode(self.excerpts(states), top)
+        if not self.reads(vectors):
             raise BadInput(f"the model learned with another encoder, {self.manifest.encoder}")
         questions = self.definition.questions
 
@@ -77,15 +82,27 @@ class Model:
             for id_ in self.heads
             if not self.manifest.withdrawn(id_, self.definition, self.history.refuted_at)
         ]
-        found = self.predict_encoded(states, vectors.rows, self.encoder.languages, standing)
+        found = self.predict_encoded(states, vectors, self.encoder.languages, standing)
         if warnings := [one.warning for row in found for one in row.values() if one.warning]:
             logger.warning(warnings[0])
         return [{id_: shown(id_, one) for id_, one in row.items()} for row in found]
 
+    def excerpts(self, states: Sequence[Content]) -> list[Content]:
+        """What the encoder is to read of them."""
+        return [state.excerpt(self.manifest.max_characters) for state in states]
+
+    def reads(self, vectors: Vectors) -> bool:
+        """Whether they come from the encoder that it learned with."""
+        fit = not self.tuned or self.tuned.fits(vectors.tuned)
+        return fit and same_encoder(vectors.probe, self.probe)
+
+    def tuned_head(self, id_: str) -> TunedHead | None:
+        return self.tuned.heads.get(id_) if self.tuned else None
+
     def predict_encoded(
         self,
         states: Sequence[Content],
-        vectors: Array,
+        vectors: Vectors,
         languages: Languages,
         standing: Container[str] = (),
     ) -> list[dict[str, Prediction]]:
@@ -93,11 +110,16 @@ class Model:
         found: list[dict[str, Prediction]] = []
         for rows in in_chunks(np.arange(len(states))):
             encoded = Encoded.of(
-                [states[i] for i in rows], vectors[rows], self.exemplars, languages
+                [states[i] for i in rows], vectors.part(rows), self.exemplars, languages
             )
             columns = (
                 predict_question(
-                    self.heads[id_], learned, self.definition.offered[id_], encoded, id_ in standing
+                    self.heads[id_],
+                    self.tuned_head(id_),
+                    learned,
+                    self.definition.offered[id_],
+                    encoded,
+                    id_ in standing,
                 )
                 for id_, learned in self.manifest.learned.items()
             )
@@ -111,7 +133,9 @@ class Model:
         """Writes the file that `load` and `jev-serve tasks import` take. It holds the examples."""
         with replacing(Path(path)) as draft:
             draft.write_bytes(
-                TaskFile(self.stored(), self.examples, self.feedback, self.history).to_bytes()
+                TaskFile(
+                    self.stored(), self.examples, self.feedback, self.history, self.top
+                ).to_bytes()
             )
 
     @property
@@ -163,15 +187,26 @@ class Model:
         }
         if not learned:
             return Model(Manifest(definition=definition))
-        manifest = Manifest(definition=definition, encoder=self.manifest.encoder, learned=learned)
-        return replace(self, manifest=manifest, heads={id_: self.heads[id_] for id_ in learned})
+        manifest = self.manifest.under(definition).model_copy(update={"learned": learned})
+        kept = replace(self, manifest=manifest, heads={id_: self.heads[id_] for id_ in learned})
+        return kept.with_tuned(self.tuned)
+
+    def with_tuned(self, tuned: Tuned | None) -> Self:
+        """Without a head for any of the model's questions, it is dropped."""
+        if tuned:
+            heads = {id_: head for id_, head in tuned.heads.items() if id_ in self.heads}
+            tuned = tuned._replace(heads=heads) if heads else None
+        manifest = self.manifest.model_copy(update={"top": tuned.top if tuned else None})
+        return replace(self, manifest=manifest, tuned=tuned)
 
     def stored(self) -> StoredModel:
         tensors = {
             name: np.ascontiguousarray(array, np.float16 if name.endswith(_HALVED) else None)
             for name, array in self._tensors().items()
         }
-        return StoredModel(self.manifest.model_dump_json(), safetensors.numpy.save(tensors))
+        return StoredModel(
+            self.manifest.model_dump_json(), safetensors.numpy.save(tensors), self.manifest.top
+        )
 
     @classmethod
     def from_stored(cls, stored: Any) -> Self:
@@ -188,6 +223,7 @@ class Model:
         if exemplars.shape[1:] != probe.shape or not sound:
             raise ValueError("its tensors are damaged")
         heads: dict[str, Head | TagHead] = {}
+        tuned_heads = {}
         for index, id_ in enumerate(manifest.learned):
             question = manifest.definition.asked[id_]
             kind = TagHead if question.kind == "set" else Head
@@ -196,7 +232,18 @@ class Model:
             if len(set(known) & set(manifest.definition.offered[id_])) < len(known):
                 raise ValueError("a head's options are not its question's")
             heads[id_].check(len(known), exemplars)
-        return cls(manifest, heads, exemplars, probe)
+            # Earlier formats have 32-bit keys, which would be converted for every text.
+            heads[id_] = replace(heads[id_], vocabulary=heads[id_].vocabulary.astype(np.uint64))
+            names = [_tensor(index, name) for name in TunedHead.__annotations__]
+            if names[0] in tensors:
+                tuned_heads[id_] = TunedHead(*(tensors[name] for name in names))
+                tuned_heads[id_].check(len(known))
+        if bool(manifest.top) != bool(tuned_heads):
+            raise ValueError("its tuned heads and layers do not go together")
+        tuned = None
+        if manifest.top:
+            tuned = Tuned(manifest.top, tuned_heads, tensors["tuned_on"].ravel() / HASHES)
+        return cls(manifest, heads, exemplars, probe, tuned)
 
     @classmethod
     def from_bytes(cls, data: bytes, nesting: int = MAX_NESTING) -> Self:
@@ -207,6 +254,7 @@ class Model:
                 examples=file.examples,
                 feedback=file.feedback,
                 history=file.history,
+                top=file.top,
             )
         except (
             ValueError,
@@ -220,11 +268,13 @@ class Model:
             raise InvalidRequest.at((), message) from None
 
     def _tensors(self) -> dict[str, Array]:
-        return {"exemplars": self.exemplars, "probe": self.probe} | {
-            _tensor(index, name): array
-            for index, id_ in enumerate(self.manifest.learned)
-            for name, array in vars(self.heads[id_]).items()
-        }
+        tensors = {"exemplars": self.exemplars, "probe": self.probe}
+        for index, id_ in enumerate(self.manifest.learned):
+            for head in filter(None, (self.heads[id_], self.tuned_head(id_))):
+                tensors |= {_tensor(index, name): array for name, array in vars(head).items()}
+        if self.tuned:
+            tensors["tuned_on"] = (self.tuned.hashes * HASHES).astype(np.uint64)
+        return tensors
 
 
 def load(path: str | Path, encoder: EncoderChoice = None) -> Model:

@@ -11,11 +11,12 @@ from jev_runtime.core.answers import Answer, Certainty, entropy
 from jev_runtime.core.errors import clip
 from jev_runtime.core.languages import Languages, language_of
 from jev_runtime.core.questions import Content
-from jev_runtime.core.vectors import Array
+from jev_runtime.core.vectors import Array, Vectors
 from jev_runtime.learning.examples import Options
 from jev_runtime.learning.head import Head, TagHead
 from jev_runtime.learning.manifest import Learned
 from jev_runtime.learning.ngrams import Ngrams, ngrams_of
+from jev_runtime.learning.tuned import TunedHead
 
 SURE = 0.8  # the least probability of a `confident` answer, where nothing is certified
 
@@ -42,17 +43,25 @@ class Encoded(NamedTuple):
     similarity: Array  # each text's cosine to each of the model's examples
     ngrams: Sequence[Ngrams]
     languages: Languages  # that the encoder knows
+    tuned: Array | None
 
     @classmethod
     def of(
-        cls, texts: Sequence[Content], vectors: Array, exemplars: Array, languages: Languages
+        cls, texts: Sequence[Content], vectors: Vectors, exemplars: Array, languages: Languages
     ) -> Self:
-        ngrams = [ngrams_of(text.plain) for text in texts]
-        return cls(texts, vectors, vectors @ exemplars.T, ngrams, languages)
+        ngrams = list(map(ngrams_of, texts))
+        return cls(
+            texts, vectors.rows, vectors.rows @ exemplars.T, ngrams, languages, vectors.tuned
+        )
 
 
 def predict_question(
-    head: Head | TagHead, learned: Learned, options: Options, encoded: Encoded, stands: bool
+    head: Head | TagHead,
+    tuned: TunedHead | None,
+    learned: Learned,
+    options: Options,
+    encoded: Encoded,
+    stands: bool,
 ) -> list[Prediction]:
     """`options` are the question's. `stands` is False if its certificate no longer applies."""
     places = (
@@ -63,13 +72,14 @@ def predict_question(
     new = [repr(name) for name in options if name not in learned.options] if places else []
     untaught = f"the task has yet to learn {clip(', '.join(new))}; learn again" if new else None
 
-    def one(row: Array, nearest: float, text: Content) -> Prediction:
-        answer, needs_pool = _answer(head, row), learned.pool_below > 1
+    def one(quick: Array, mixed: Array, nearest: float, text: Content) -> Prediction:
         covered = known = True
         if learned.languages is not None:
             language = language_of(text)
             covered = language.may_be_in(learned.languages)
             known = covered or language.code in encoded.languages
+        # Tuning has measured nothing in other languages, so they keep the quick head's answer.
+        answer, needs_pool = _answer(head, mixed if covered else quick), learned.pool_below > 1
         mismatch = learned.columns.mismatch(text) if learned.columns else None
         if nearest < learned.least_likeness or mismatch or not (known and text.says_something):
             answer, covered = answer.unconfirmed("unfamiliar"), False
@@ -86,7 +96,11 @@ def predict_question(
         return Prediction(answer, covered, needs_pool, mismatch or untaught)
 
     rows, nearest = head.predict(encoded.vectors, encoded.similarity, encoded.ngrams)
-    return list(map(one, rows, nearest, encoded.texts))
+    mixed = rows
+    if tuned:
+        assert encoded.tuned is not None
+        mixed = tuned.combine(rows, encoded.tuned, isinstance(head, TagHead))
+    return list(map(one, rows, mixed, nearest, encoded.texts))
 
 
 def _widened(answer: Answer, places: Sequence[int], count: int) -> Answer:

@@ -29,6 +29,9 @@ from jev_runtime.learning.targets import Requirements
 LISTED, POINTS = 10, 25
 # A label looks wrong if a head that never saw it is this sure of another answer.
 SUSPECT = 0.9
+WORTHWHILE = 0.01  # of accuracy, for twice the examples
+LEAST_TO_TUNE = 200  # examples
+NEARLY_PERFECT = 0.98
 
 
 def diagnose(
@@ -63,6 +66,24 @@ def diagnose(
         ],
         "suspect_labels": list(islice(suspects, LISTED)),
     }
+
+
+def with_advice(quality: Quality) -> Quality:
+    """Whether to label more or to tune."""
+    advice = ["More examples would help most."]
+    if len(quality.learning_curve) > 1:
+        half, whole = quality.learning_curve[-2:]
+        if (gain := whole.accuracy - half.accuracy) >= WORTHWHILE:
+            advice = [f"More examples would help: the last doubling added {100 * gain:.1f} points."]
+        else:
+            advice = ["More examples of the same kind would add little."]
+    if (
+        quality.examples >= LEAST_TO_TUNE
+        and quality.accuracy < NEARLY_PERFECT
+        and not quality.tuning
+    ):
+        advice.append("Tuning may help, above all if the answer lies in tone or phrasing.")
+    return quality.but(advice=" ".join(advice))
 
 
 def accuracy_fields(found: Predictions) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import safetensors.numpy
 from pydantic import BaseModel, Field
 
 from jev_runtime.core.validation import Section
+from jev_runtime.engines.encoder.top import parse_top, top_digest
 from jev_runtime.learning.examples import Draw, Example, Feedback, Labels, Options, example_of
 from jev_runtime.learning.history import History
 from jev_runtime.protocols.fields import Text
@@ -20,6 +21,7 @@ MAX_NESTING = 130  # the most that a state may have, and the levels around it
 class StoredModel(NamedTuple):
     manifest: str  # JSON
     tensors: bytes  # safetensors
+    top: str | None = None  # the digest of its tuned layers, which are stored apart
 
 
 class TaskFile(NamedTuple):
@@ -27,6 +29,7 @@ class TaskFile(NamedTuple):
     examples: Sequence[Example]
     feedback: Sequence[Feedback]
     history: History
+    top: bytes | None = None
 
     def to_bytes(self) -> bytes:
         option_sets: dict[Options, int] = {}
@@ -61,6 +64,8 @@ class TaskFile(NamedTuple):
             name: np.frombuffer(text.encode(), np.uint8)
             for name, text in (texts | {"manifest": self.model.manifest}).items()
         }
+        if self.top:
+            tensors["top"] = np.frombuffer(self.top, np.uint8)
         return safetensors.numpy.save(safetensors.numpy.load(self.model.tensors) | tensors)
 
     @classmethod
@@ -85,11 +90,15 @@ class TaskFile(NamedTuple):
         # Earlier formats do not say which teacher gave a label, so it counts as the file's own.
         teacher = about["definition"].get("teacher") if is_early else None
         feedback = [row.stored(option_sets, teacher) for row in parts.feedback]
+        top = tensors.pop("top").tobytes() if about.get("top") is not None else None
+        if top is not None and not (parse_top(top) and top_digest(top) == about["top"]):
+            raise ValueError("its tuned layers are damaged")
         return cls(
-            StoredModel(manifest.decode(), safetensors.numpy.save(tensors)),
+            StoredModel(manifest.decode(), safetensors.numpy.save(tensors), about.get("top")),
             examples,
             feedback,
             parts.history,
+            top,
         )
 
 

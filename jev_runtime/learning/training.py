@@ -1,7 +1,7 @@
 """Trains a head. Cross-validation chooses its settings, calibrates it and measures it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -11,17 +11,28 @@ from threadpoolctl import threadpool_limits
 
 from jev_runtime.core.vectors import Array, in_chunks
 from jev_runtime.learning import linear
-from jev_runtime.learning.head import LEVEL, NAME, NEAREST, SCORES, Head, TagHead, sigmoid, softmax
+from jev_runtime.learning.head import (
+    LEVEL,
+    NAME,
+    NEAREST,
+    NGRAMS,
+    SCORES,
+    Head,
+    TagHead,
+    sigmoid,
+    softmax,
+)
 from jev_runtime.learning.ngrams import Ngrams
 
 FOLDS = 5
 PENALTIES = (0.03, 0.3, 3.0)
 ROWS_TO_CHOOSE = 1500  # enough to choose a penalty by
 # The mix where rows are too few to fit one, and how far they may move it.
-PRIOR_MIX, MIX_SPREAD = np.array([0.6, 6, 4, 0.4, 0.5]), np.array([0.4, 6, 6, 0.4, 1])
+PRIOR_MIX, MIX_SPREAD = np.array([0.6, 6, 4, 1, 0.5]), np.array([0.4, 6, 6, 1, 1])
 TAG_PRIOR_MIX, TAG_MIX_SPREAD = np.array([1.0, 4, 0]), np.array([0.3, 4, 1])
 THRESHOLDS = np.array([0.5, 0.4, 0.6, 0.3, 0.7, 0.2, 0.8])
 LEAST_GAIN = 2  # mistakes that a threshold must save for each step that it lies from a half
+LEAST_FOR_CURVE = 100  # rows. With fewer, a learning curve is noise
 UNFAMILIAR_SHARE = 0.02  # of texts that are like the examples
 
 
@@ -39,6 +50,8 @@ class Trained(NamedTuple):
     # For each row, from a head that saw neither it nor a text equal to it:
     probabilities: Array
     similarity: Array
+    tfidf_accuracy: float  # of the n-grams alone
+    learning_curve: dict[int, float]  # accuracy, by the number of rows that it was trained on
 
 
 # On matrices this small, BLAS's threads take several times as long as one.
@@ -103,9 +116,36 @@ def train(
     )
     head = finished(_fit(features, *data(np.arange(len(rows))), penalty, ordered))
     back = np.argsort(order)
+
+    def right(used: Array, fold: Array) -> Array:
+        smaller = finished(_fit(features, *data(used), penalty, ordered))
+        found = smaller.combine(scores_of(smaller, features, rows[fold]))
+        return np.asarray(found.argmax(axis=1) == labels[fold])
+
+    probabilities = probabilities[back].astype(float)
     return Trained(
-        head, min_similarity(similarity), probabilities[back].astype(float), similarity[back]
+        head,
+        min_similarity(similarity),
+        probabilities,
+        similarity[back],
+        float((scores[..., NGRAMS].argmax(axis=1) == labels[order]).mean()),
+        _learning_curve(folds, probabilities.argmax(axis=1) == labels, right),
     )
+
+
+def _learning_curve(
+    folds: Sequence[Array], is_right: Array, right: Callable[[Array, Array], Array]
+) -> dict[int, float]:
+    """`right` trains on some rows, and judges a fold. `is_right` is from all but a row's fold."""
+    if len(is_right) < LEAST_FOR_CURVE:
+        return {}
+    folds = folds[: math.ceil(ROWS_TO_CHOOSE / len(folds[0]))]
+    others = [np.setdiff1d(np.arange(len(is_right)), fold) for fold in folds]
+    size, curve = min(map(len, others)), {}
+    for count in (size // 4, size // 2):  # rows stand in a random order
+        found = [right(rest[:count], fold) for rest, fold in zip(others, folds, strict=True)]
+        curve[count] = float(np.concatenate(found).mean())
+    return curve | {size: float(is_right[np.concatenate(folds)].mean())}
 
 
 def scores_of(head: Head | TagHead, features: Features, rows: Array) -> Array:
@@ -189,16 +229,34 @@ def train_tags(
 
     every = np.arange(len(rows))
     scores, similarity = np.zeros((*labels.shape, len(TAG_PRIOR_MIX))), np.zeros(len(rows))
-    for fold in stratified_folds(labels.argmax(axis=1), groups):
-        head = fit(np.setdiff1d(every, fold))
+    folds, by_ngrams = stratified_folds(labels.argmax(axis=1), groups), np.zeros_like(labels)
+    for fold in folds:
+        head = fit(used := np.setdiff1d(every, fold))
+        if len(used):
+            seen_ngrams, new = ([features.ngrams[i] for i in rows[some]] for some in (used, fold))
+            by_ngrams[fold] = linear.tags_by_ngrams(seen_ngrams, labels[used], new)
         scores[fold], seen = scores_of(head, features, rows[fold]), features.vectors[head.members]
         for chunk in in_chunks(fold):
             similarity[chunk] = (features.vectors[rows[chunk]] @ seen.T).max(axis=1)
 
     mix = _fit_tag_mix(scores[known], labels[known])
     probabilities = sigmoid(scores @ mix)
-    head = replace(fit(every), mix=mix, thresholds=_thresholds(probabilities, labels, known))
-    return Trained(head, min_similarity(similarity), probabilities, similarity)
+    thresholds = tag_thresholds(probabilities, labels, known)
+
+    def matches(chosen: Array, some: Array) -> Array:
+        return np.asarray(((chosen == labels[some]) | ~known[some]).all(axis=1))
+
+    def right(used: Array, fold: Array) -> Array:
+        return matches(sigmoid(scores_of(fit(used), features, rows[fold]) @ mix) > thresholds, fold)
+
+    return Trained(
+        replace(fit(every), mix=mix, thresholds=thresholds),
+        min_similarity(similarity),
+        probabilities,
+        similarity,
+        float(matches(by_ngrams, every).mean()),
+        _learning_curve(folds, matches(probabilities > thresholds, every), right),
+    )
 
 
 def _fit_tag_mix(scores: Array, labels: Array) -> Array:
@@ -211,7 +269,7 @@ def _fit_tag_mix(scores: Array, labels: Array) -> Array:
     return np.asarray(TAG_PRIOR_MIX + steps * TAG_MIX_SPREAD, np.float32)
 
 
-def _thresholds(probabilities: Array, labels: Array, known: Array) -> Array:
+def tag_thresholds(probabilities: Array, labels: Array, known: Array) -> Array:
     mistakes = np.array([(((probabilities > t) != labels) & known).sum(axis=0) for t in THRESHOLDS])
     costs = mistakes + LEAST_GAIN * (np.abs(THRESHOLDS - 0.5) * 10).round()[:, None]
     return np.asarray(THRESHOLDS[costs.argmin(axis=0)], np.float32)

@@ -28,4 +28,6 @@ class TaskFields(TypedDict):
     teacher: str | None
     audit: float
     encoder: str | None
+    tuned: bool
+    tuning_seconds: float | None  # that tuning would take, roughly
     drift: DriftReply

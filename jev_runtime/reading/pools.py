@@ -64,9 +64,9 @@ class ServedPool:
         known = self._pool.known_languages
         return known is None or language_of(state).may_be_in(known)
 
-    async def encode(self, texts: Sequence[Content]) -> Vectors:
+    async def encode(self, texts: Sequence[Content], top: str | None = None) -> Vectors:
         async with asyncio.timeout(self._seconds):
-            return await self._backend.encode(texts)
+            return await self._backend.encode(texts, top)
 
     async def ask(self, query: Query, measured: Collection[str] = ()) -> Decision:
         """`measured` are the ids of the questions that a task has learned."""

@@ -65,6 +65,7 @@ class LimitSettings(Section):
     decision_days: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 30
     record_queue_bytes: Count = 64 << 20  # that one ingress has yet to write
     comparison_seconds: Seconds = 180  # that a run of learning waits for the pool
+    tuning_seconds: Seconds = 1800  # the most that a run of tuning trains for
     task_versions: Count = 100  # older ones are dropped
     task_file_bytes: Count = 256 << 20
     file_rows: Count = 100_000  # of a table that is uploaded
@@ -107,6 +108,7 @@ class EncoderReplicas(Replicas):
 class LearnerReplicas(Section):
     count: Count = 1
     num_cpus: Annotated[float, Field(ge=0)] = 0
+    num_gpus: Annotated[float, Field(ge=0)] = 0  # of a tuning job, and only while it runs
 
 
 class ReplicaSettings(Section):

@@ -18,7 +18,7 @@ from jev_runtime.core.answers import (
 from jev_runtime.core.errors import CannotRead, Unavailable, clip
 from jev_runtime.core.query import Query
 from jev_runtime.core.questions import Content, Links, Question
-from jev_runtime.core.vectors import Array, Vectors, same_encoder
+from jev_runtime.core.vectors import Array, Vectors
 from jev_runtime.learning.definition import Definition
 from jev_runtime.learning.predictor import Prediction
 from jev_runtime.reading.pools import ServedPool
@@ -64,16 +64,17 @@ class TaskQuery:
     async def encode(self, states: Sequence[Content]) -> Vectors | None:
         """None if no head will need them."""
         if self._learned and not self._query.context.images:
-            return await self._pool.encode(states)
+            model = self.task.model
+            return await self._pool.encode(model.excerpts(states), model.manifest.top)
         return None
 
     async def predict(self, states: Sequence[Content], vectors: Vectors | None) -> list[HeadOutput]:
         model, warning = self.task.model, None
-        if vectors and same_encoder(vectors.probe, model.probe):
+        if vectors and model.reads(vectors):
             predict = partial(
                 model.predict_encoded,
                 states,
-                vectors.rows,
+                vectors,
                 self._pool.encoder_languages,
                 self.task.standing,
             )
@@ -96,7 +97,8 @@ class TaskQuery:
         self, state: Content, output: HeadOutput, audit: bool
     ) -> tuple[Decision, dict[str, Outcome]]:
         """The outcomes are by the task's ids."""
-        vectors = {} if output.vector is None else {state: output.vector}
+        is_whole = self.task.model.excerpts([state]) == [state]
+        vectors = {state: output.vector} if is_whole and output.vector is not None else {}
         query = replace(self._query.about(state), vectors=vectors)
         said = (output.warning, *(head.warning for head in output.predictions.values()))
         warnings = [*self._warnings, *dict.fromkeys(filter(None, said))]

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 from cachetools import Cache, LRUCache, TTLCache
 
+from jev_runtime.core.concurrency import SingleFlight
 from jev_runtime.core.errors import RequestError, Unavailable
 from jev_runtime.learning.definition import Definition
 from jev_runtime.learning.manifest import Manifest
@@ -68,7 +69,7 @@ class VersionCache:
         self._store = store
         # A version that is larger than the whole cache is held alone.
         self._held = LRUCache[Key, LoadedVersion](max_bytes, lambda held: min(held.size, max_bytes))
-        self._loading: dict[Key, asyncio.Task[LoadedVersion]] = {}
+        self._load = SingleFlight[Key, LoadedVersion](self._fetch)
         self._pinned: set[tuple[str, int]] = set()  # asked for by number; the store is yet to know
         self._noted: TTLCache[tuple[str, int], bool] = TTLCache(10_000, NOTE_PINS_EVERY_S)
         self._polling: asyncio.Task[None] | None = None
@@ -118,17 +119,8 @@ class VersionCache:
                     self._pinned -= pinned
             await asyncio.sleep(POLL_S)
 
-    async def _load(self, key: Key) -> LoadedVersion:
-        """Once, however many ask at the same time."""
-        if key not in self._loading:
-            self._loading[key] = asyncio.create_task(self._fetch(key))
-        return await asyncio.shield(self._loading[key])
-
     async def _fetch(self, key: Key) -> LoadedVersion:
-        try:
-            self._held[key] = loaded = await load_version(self._store, *key)
-        finally:
-            del self._loading[key]
+        self._held[key] = loaded = await load_version(self._store, *key)
         return loaded
 
 

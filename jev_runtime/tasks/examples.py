@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -59,10 +59,18 @@ class ExampleService:
         found = await asyncio.to_thread(lambda: list(filter(search.finds, every)))
         return {"examples": found[search.offset :][: search.limit], "count": len(found)}
 
-    async def nearest(self, name: TaskName, encoder: str, vectors: Vectors) -> list[Shown]:
+    async def nearest(
+        self,
+        name: TaskName,
+        encoder: str,
+        state: Content,
+        encode: Callable[[Sequence[Content]], Awaitable[Vectors]],
+    ) -> list[Shown]:
         """Of those whose vectors learning has kept."""
-        task = (await self._store.task(name)).id
-        kept = await self._store.computed_by(task, vector_method(encoder, vectors.probe))
+        row = await self._store.task(name)
+        task, length = row.id, definition_of(row)[0].max_characters
+        vectors = await encode([state.excerpt(length)])
+        kept = await self._store.computed_by(task, vector_method(encoder, vectors.probe, length))
 
         def search(every: Sequence[Shown]) -> list[Shown]:
             keyed = {computed_keys(Content.of(one["state"]))[0]: one for one in every}

@@ -105,6 +105,7 @@ class Tasks:
                 "created": _moment(row.created),
                 "origin": row.origin,
                 "note": row.note,
+                "tuned": bool(manifest.top),
                 "questions": _questions(manifest),
                 "quality": _quality(manifest, definition),
             }
@@ -127,14 +128,12 @@ class Tasks:
         """With the task's present settings, and what its audits and tests have shown."""
         row = await self.store.version(name, number)
         manifest, definition = definition_of(row)
-        current = Manifest(
-            definition=definition, encoder=manifest.encoder, learned=manifest.learned
-        )
         file = TaskFile(
-            StoredModel(current.model_dump_json(), row.tensors),
+            StoredModel(manifest.under(definition).model_dump_json(), row.tensors),
             await self.store.examples_of(row.task),
             await self.decisions.feedback_of(row.task),
             Alarms.parse(row.alarms).history(row.risk),
+            await self.store.top(manifest.top) if manifest.top else None,
         )
         return await asyncio.to_thread(file.to_bytes)
 
@@ -146,6 +145,7 @@ class Tasks:
             model.examples,
             model.feedback,
             lambda task: with_history(task, model.history) | {"outdated": outdated},
+            model.top,
         )
         stored = await asyncio.to_thread(model.stored)
         await self.store.add_version(
@@ -217,6 +217,8 @@ def _reply(task: TaskRow) -> TaskReply:
         "teacher": definition.teacher,
         "audit": definition.audit,
         "encoder": manifest.encoder,
+        "tuned": bool(manifest.top),
+        "tuning_seconds": manifest.tuning_seconds,
         "quality": _quality(manifest, definition),
         "drift": {"alarm": bool(reasons), "reasons": reasons, "questions": watched},
     }

@@ -80,7 +80,7 @@ def test_beside_interactive_prompts_bulk_work_leaves_a_lane_free():
 def test_texts_share_a_call_only_with_their_own_keys_and_each_gets_its_own_vector():
     calls = []
 
-    async def encode(texts):
+    async def encode(texts, top):
         calls.append((current_key.get(), len(texts)))
         await asyncio.sleep(0)
         return Vectors(np.array([[int(text.text)] for text in texts]), np.zeros(1))

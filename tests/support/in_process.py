@@ -21,7 +21,7 @@ from jev_runtime.server.decider.decider import Decider
 from jev_runtime.server.metrics import Metrics
 from jev_runtime.settings.application import Settings
 from jev_runtime.tasks import cache
-from jev_runtime.tasks.learner import worker
+from jev_runtime.tasks.learner import run, worker
 from jev_runtime.tasks.store.store import Store
 from tests.support import topics
 from tests.support.scripted import ScriptedBackend
@@ -37,7 +37,7 @@ class Models(ScriptedBackend):
         self.doubts = set()
         self.match = Matcher(self.encode).match
 
-    async def encode(self, texts):
+    async def encode(self, texts, top=None):
         self.encoded += texts
         return topics.Encoder(self.encoder).encode(texts)
 
@@ -115,7 +115,7 @@ class Service:
 
 @contextmanager
 def serving_in_process(tmp_path, monkeypatch):
-    for module, name in ((cache, "POLL_S"), (worker, "POLL_S"), (worker, "LOOK_S")):
+    for module, name in ((cache, "POLL_S"), (run, "POLL_S"), (worker, "LOOK_S")):
         monkeypatch.setattr(module, name, 0.05)
     monkeypatch.chdir(tmp_path)
     service = Service(tmp_path)

@@ -51,6 +51,6 @@ class Encoder:
     def __init__(self, model=0):
         self._model = model
 
-    def encode(self, texts):
+    def encode(self, texts, top=None):
         vectors = encode([*(text.plain for text in texts), "probe"], self._model)
         return Vectors(vectors[:-1], vectors[-1])

@@ -1,7 +1,7 @@
 """An encoder for plain Python code, such as a notebook's."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any, Protocol
 
@@ -15,14 +15,19 @@ from jev_runtime.core.questions import Content
 from jev_runtime.core.validation import describe
 from jev_runtime.core.vectors import Vectors
 from jev_runtime.engines.contract import Reports
-from jev_runtime.engines.encoder.settings import Encoder, EncoderSettings
+from jev_runtime.engines.encoder.model import SentenceEncoder
+from jev_runtime.engines.encoder.settings import EncoderSettings
+from jev_runtime.engines.encoder.top import Top
+from jev_runtime.engines.encoder.tuning import Job, Progress
 
 
 class BlockingEncoder(Protocol):
     name: str
     languages: Languages
 
-    def encode(self, texts: Sequence[Content]) -> Vectors: ...
+    def encode(self, texts: Sequence[Content], top: Top | None = None) -> Vectors: ...
+
+    def tune(self, job: Job) -> Iterator[Progress]: ...
 
 
 # A model's name or folder, the `encoder` section of a config, or None for the default.
@@ -44,14 +49,19 @@ class _Local:
         self.name = settings.model
         self.languages = settings.known_languages
 
-    def encode(self, texts: Sequence[Content]) -> Vectors:
+    def encode(self, texts: Sequence[Content], top: Top | None = None) -> Vectors:
         encoder = _started(self._settings.model_dump_json(), os.getpid())
         parts = (texts[start : start + 512] for start in range(0, len(texts), 512))
-        found = [background.run(encoder.encode(chunk)) for chunk in parts]
-        return Vectors(np.concatenate([part.rows for part in found]), found[0].probe)
+        found = [background.run(encoder.encode(chunk, top)) for chunk in parts]
+        tuned = [part.tuned for part in found if part.tuned is not None]
+        rows = np.concatenate([part.rows for part in found])
+        return Vectors(rows, found[0].probe, np.concatenate(tuned) if tuned else None)
+
+    def tune(self, job: Job) -> Iterator[Progress]:
+        return self._settings.tune(job)
 
 
 @cache
-def _started(settings: str, pid: int) -> Encoder:
+def _started(settings: str, pid: int) -> SentenceEncoder:
     """Models share it. A forked process needs its own, since it has lost the encoder's threads."""
     return background.run(EncoderSettings.model_validate_json(settings).start(Reports()))

@@ -12,8 +12,8 @@ from huggingface_hub import cached_assets_path
 
 from jev_runtime.core.digests import digest_of
 
-METHOD = 1  # raise it with any change to what `export` writes
-ABOUT, MODEL, TOKENIZER = "about.json", "model.onnx", "tokenizer.json"
+METHOD = 2  # raise it with any change to what `export` writes
+ABOUT, MODEL, TOP, TOKENIZER = "about.json", "model.onnx", "top.onnx", "tokenizer.json"
 logger = logging.getLogger(__name__)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 import numpy as np
 from cachetools import LRUCache
 
+from jev_runtime.core.concurrency import SingleFlight
 from jev_runtime.core.questions import Content
 from jev_runtime.core.vectors import Array, Vectors, unit
 
@@ -46,33 +47,27 @@ class Matcher:
         self._encode = encode
         self._vectors = LRUCache[bytes, Array](CACHED_VECTORS)
         self._options = LRUCache[bytes, _Options](CACHED_OPTIONS, lambda found: found.count + 50)
-        self._preparing: dict[bytes, asyncio.Task[_Options]] = {}
+        self._preparing = SingleFlight[bytes, _Options](self._prepare)
 
     async def match(
         self, state: Content, vector: Array, options: Sequence[str], cache_salt: str | None
     ) -> list[float]:
         key = _key(cache_salt, options)
-        if (prepared := self._options.get(key)) is None:
-            if key not in self._preparing:  # once, however many ask at the same time
-                self._preparing[key] = asyncio.create_task(self._prepare(key, options, cache_salt))
-            prepared = await asyncio.shield(self._preparing[key])
+        prepared = self._options.get(key) or await self._preparing(key, options, cache_salt)
         return await asyncio.to_thread(prepared.similarity, state.plain, vector)
 
     async def _prepare(self, key: bytes, texts: Sequence[str], salt: str | None) -> _Options:
-        try:
-            keys = {text: _key(salt, text) for text in texts}
-            found = {text: self._vectors[k] for text, k in keys.items() if k in self._vectors}
-            new = [text for text in keys if text not in found]
-            for start in range(0, len(new), CHUNK):
-                chunk = new[start : start + CHUNK]
-                rows = (await self._encode(list(map(Content, chunk)))).rows
-                for text, row in zip(chunk, rows, strict=True):
-                    found[text] = self._vectors[keys[text]] = row.copy()
-            vectors = np.array([found[text] for text in texts])
-            self._options[key] = prepared = await asyncio.to_thread(_Options, texts, vectors)
-            return prepared
-        finally:
-            del self._preparing[key]
+        keys = {text: _key(salt, text) for text in texts}
+        found = {text: self._vectors[k] for text, k in keys.items() if k in self._vectors}
+        new = [text for text in keys if text not in found]
+        for start in range(0, len(new), CHUNK):
+            chunk = new[start : start + CHUNK]
+            rows = (await self._encode(list(map(Content, chunk)))).rows
+            for text, row in zip(chunk, rows, strict=True):
+                found[text] = self._vectors[keys[text]] = row.copy()
+        vectors = np.array([found[text] for text in texts])
+        self._options[key] = prepared = await asyncio.to_thread(_Options, texts, vectors)
+        return prepared
 
 
 def _hubness(vectors: Array) -> Array:

@@ -4,15 +4,16 @@ ONNX Runtime's own dynamic quantization has one scale for a whole batch, so a te
 depend on the rest of its batch. Here each token has its own.
 """
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx.helper import make_node, make_opsetid
+from onnx.helper import make_node, make_opsetid, make_tensor_value_info
 from onnx.numpy_helper import from_array, to_array
 
-# Weights keep seven bits, since with eight the sums overflow on processors that lack VNNI.
-WEIGHT_STEPS, INPUT_STEPS = 63, 127
+from jev_runtime.engines.encoder.top import INPUT_STEPS, PREFIX, SCALE, WHOLE, quantized
+
 DOMAIN = "com.microsoft"
 
 
@@ -36,14 +37,12 @@ def quantize(model: onnx.ModelProto) -> None:
             nodes.append(node)
             continue
         x, w = node.input
-        matrix = to_array(weights[w])
-        scale = abs(matrix).max(axis=0).clip(1e-12) / WEIGHT_STEPS
-        added[f"{w}.scale"] = scale / INPUT_STEPS
-        added[f"{w}.whole"] = np.round(matrix / scale).astype(np.int8)
+        added[w + WHOLE], scale = quantized(to_array(weights[w]))
+        added[w + SCALE] = scale / INPUT_STEPS
         if x not in inputs:
             inputs.add(x)
             nodes += _by_token(x)
-        parts = [f"{x}.whole", f"{w}.whole", f"{x}.peak", f"{w}.scale", "q.zero"]
+        parts = [f"{x}.whole", w + WHOLE, f"{x}.peak", w + SCALE, "q.zero"]
         nodes.append(make_node("MatMulIntegerToFloat", parts, node.output, domain=DOMAIN))
 
     used = {name for node in nodes for name in node.input}
@@ -53,6 +52,25 @@ def quantize(model: onnx.ModelProto) -> None:
     del graph.node[:]
     graph.node.extend(nodes)
     model.opset_import.append(make_opsetid(DOMAIN, 1))
+
+
+def quantize_top(model: onnx.ModelProto, tuned: Collection[str]) -> None:
+    """The `tuned` weights become inputs, as `as_inputs` names them, so one graph runs any top."""
+    graph = model.graph
+    weights = {tensor.name: tensor for tensor in graph.initializer}
+    for node in list(graph.node):
+        if node.op_type == "Transpose" and (name := node.input[0]) in weights:
+            weights[name].CopyFrom(from_array(to_array(weights[name]).T, name))
+            graph.node.remove(node)
+            for user in graph.node:
+                user.input[:] = [name if i == node.output[0] else i for i in user.input]
+    quantize(model)
+    del graph.input[1:]
+    for tensor in list(graph.initializer):
+        own = tensor.name.removeprefix(PREFIX)
+        if own in tuned or own.rpartition(".")[0] in tuned:
+            graph.initializer.remove(tensor)
+            graph.input.append(make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
 
 
 def _is_table(tensor: Any) -> bool:

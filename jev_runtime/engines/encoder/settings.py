@@ -1,7 +1,7 @@
 """The `encoder` section of the config."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
@@ -14,13 +14,16 @@ from jev_runtime.core.vectors import Array, Vectors
 from jev_runtime.engines.contract import Reports
 from jev_runtime.engines.cores import usable_cores
 from jev_runtime.engines.download import Checkpoint, look_up, model_folder
+from jev_runtime.engines.encoder.tuning import Job, Progress
 
 if TYPE_CHECKING:
     from jev_runtime.engines.encoder.model import SentenceEncoder
+    from jev_runtime.engines.encoder.on_torch import TorchRuntime
 
 
 class Encoder(Protocol):
-    async def encode(self, texts: Sequence[Content]) -> Vectors: ...
+    async def encode(self, texts: Sequence[Content], top: str | None = None) -> Vectors:
+        """`top` is the digest of a task's tuned layers."""
 
     async def match(
         self, state: Content, vector: Array, options: Sequence[str], cache_salt: str | None
@@ -34,6 +37,7 @@ class EncoderSettings(Section):
     languages: list[LanguageCode] | None = None
     runtime: Literal["auto", "torch"] = "auto"
     batch_tokens: Count = 2048
+    tuned_bytes: Count = 1 << 30  # of the tasks' tuned layers that one replica holds
     threads: Count | None = None
 
     @model_validator(mode="before")
@@ -55,21 +59,28 @@ class EncoderSettings(Section):
         folder = model_folder(self.model, "encoder")
         return converted(folder, self.prefix) if self.runtime == "auto" else None
 
+    def tune(self, job: Job) -> Iterator[Progress]:
+        from jev_runtime.engines.encoder.trainer import tune  # it loads torch
+
+        yield from tune(self._on_torch(), job)
+
     async def start(self, reports: Reports) -> "SentenceEncoder":
         return await asyncio.to_thread(self._load, reports)
 
     def _load(self, reports: Reports) -> "SentenceEncoder":
-
         from jev_runtime.engines.encoder.model import Runtime, SentenceEncoder
 
-        threads = self.threads or usable_cores()
         runtime: Runtime
         if folder := self.prepare():
             from jev_runtime.engines.encoder.on_onnx import OnnxRuntime
 
-            runtime = OnnxRuntime(folder, threads)
+            runtime = OnnxRuntime(folder, self.threads or usable_cores())
         else:
-            from jev_runtime.engines.encoder.on_torch import TorchRuntime
+            runtime = self._on_torch()
+        return SentenceEncoder(runtime, self.batch_tokens, self.tuned_bytes, reports)
 
-            runtime = TorchRuntime(model_folder(self.model, "encoder"), self.prefix, threads)
-        return SentenceEncoder(runtime, self.batch_tokens, reports)
+    def _on_torch(self) -> "TorchRuntime":
+        from jev_runtime.engines.encoder.on_torch import TorchRuntime
+
+        folder = model_folder(self.model, "encoder")
+        return TorchRuntime(folder, self.prefix, self.threads or usable_cores())

@@ -3,12 +3,17 @@
 import math
 from collections.abc import Callable
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jev_runtime.core.vectors import Array
 
 
 class Window(NamedTuple):
     text: str
     tokens: int
+    top: Any = None  # as its runtime loaded it
 
 
 def windows(text: str, count: Callable[[str], int], limit: float) -> list[Window]:
@@ -21,3 +26,15 @@ def windows(text: str, count: Callable[[str], int], limit: float) -> list[Window
     cuts = [max(text.rfind(" ", cut - step // 8, cut), 0) or cut for cut in even]
     pieces = (text[start:end] for start, end in pairwise([0, *cuts, len(text)]))
     return [window for piece in pieces for window in windows(piece, count, limit)]
+
+
+def with_tops(
+    batch: list[Window], vectors: Array, upper: Callable[[Any, list[int]], Array]
+) -> list[Array]:
+    """Each window's vector, followed by its top's. `upper` runs one top on some of the batch."""
+    found = list(vectors)
+    for top in {id(w.top): w.top for w in batch if w.top is not None}.values():
+        rows = [row for row, window in enumerate(batch) if window.top is top]
+        for row, tuned in zip(rows, upper(top, rows), strict=True):
+            found[row] = np.concatenate([found[row], tuned])
+    return found

@@ -4,8 +4,6 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from msgspec.structs import replace
-
 from jev_runtime.core.answers import Decision
 from jev_runtime.core.errors import RequestError, Unavailable
 from jev_runtime.core.questions import Content
@@ -41,7 +39,7 @@ async def decide_each(
             part = slice(
                 len(tasks), len(tasks) + (SHARED_SLICE if scheduler.interactive_traffic else SLICE)
             )
-            own = replace(vectors, rows=vectors.rows[part]) if vectors else None
+            own = vectors.part(part) if vectors else None
             output = await prepared.predict(sound[part], own)
             tasks += map(asyncio.create_task, map(one, sound[part], output))
         results = iter([await task for task in tasks])

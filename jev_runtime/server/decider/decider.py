@@ -57,6 +57,7 @@ class Decider:
         with ExitStack() as closing:
             closing.callback(lambda: background.run(backend.close()))
             if tasks := decider.tasks:
+                backend.store = tasks.store
                 closing.callback(tasks.close)
                 closing.callback(lambda: background.run(tasks.recorder.flush()))
             for pool in settings.all_pools.values():

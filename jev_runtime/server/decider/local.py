@@ -10,10 +10,12 @@ from jev_runtime.core.reads import Ask, RawAsk, RawRead, Round, Thought
 from jev_runtime.core.vectors import Array, Vectors
 from jev_runtime.engines.contract import Engine, Reports
 from jev_runtime.engines.encoder.model import SentenceEncoder
-from jev_runtime.engines.encoder.settings import Encoder, EncoderSettings
+from jev_runtime.engines.encoder.settings import EncoderSettings
+from jev_runtime.engines.encoder.top import Top
 from jev_runtime.reading import coordination
 from jev_runtime.reading.coordination import AnswerSet, FirstReads
 from jev_runtime.settings.application import Pool
+from jev_runtime.tasks.store.store import Store
 
 CLOSED = "this Decider has been closed"
 
@@ -23,6 +25,7 @@ class LocalBackend:
         self._encoder_settings, self._starting = encoder, asyncio.Lock()
         self._encoder: SentenceEncoder | None = None
         self._engines: dict[str, Engine] = {}
+        self.store: Store | None = None  # that holds the tasks' tuned layers
 
     async def start(self, pools: Mapping[str, Pool]) -> None:
         for name, pool in pools.items():
@@ -47,8 +50,9 @@ class LocalBackend:
     async def read_raw(self, ask: RawAsk) -> RawRead:
         return await self._engine(ask.pool).read_raw(ask)
 
-    async def encode(self, texts: Sequence[Content]) -> Vectors:
-        return await (await self._loaded_encoder()).encode(texts)
+    async def encode(self, texts: Sequence[Content], top: str | None = None) -> Vectors:
+        stored = Top(top, self.store.top) if top and self.store else None
+        return await (await self._loaded_encoder()).encode(texts, stored)
 
     async def match(
         self, state: Content, vector: Array, options: Sequence[str], cache_salt: str | None
@@ -63,7 +67,7 @@ class LocalBackend:
     ) -> AnswerSet:
         return await coordination.escalate(context, questions, policy, self.read)
 
-    async def _loaded_encoder(self) -> Encoder:
+    async def _loaded_encoder(self) -> SentenceEncoder:
         """At its first use, since many decisions do without it."""
         async with self._starting:
             if self._encoder_settings is None:

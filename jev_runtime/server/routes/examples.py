@@ -36,8 +36,8 @@ async def nearest_examples(name: str, body: OneState, call: Call) -> dict[str, A
     task = task_name(call.tenant, name)
     assert settings.encoder
     check_length(len((state := Content.of(body.state)).text), settings.limits)
-    vectors = await call.decider.encode([state])
-    return {"examples": await examples.nearest(task, settings.encoder.model, vectors)}
+    found = await examples.nearest(task, settings.encoder.model, state, call.decider.encode)
+    return {"examples": found}
 
 
 @router.put("/v1/tasks/{name}/examples/{example_id}")

@@ -6,9 +6,10 @@ from typing import Annotated, Any, TypeVar, cast
 from pydantic import Field
 from starlette.responses import Response
 
+from jev_runtime.core.errors import InvalidRequest
 from jev_runtime.core.questions import Overflow
 from jev_runtime.core.validation import Section
-from jev_runtime.learning.definition import Definition, Upload
+from jev_runtime.learning.definition import Definition, TuningRequest, Upload
 from jev_runtime.protocols import jev
 from jev_runtime.server.access import needs
 from jev_runtime.server.body import receive
@@ -22,8 +23,10 @@ Number = Annotated[int, Field(ge=0, lt=10**9)]
 FILE_TYPE = "application/octet-stream"
 
 
-class Learning(Section):
-    overflow: Overflow | None = Field(None, description="As the pool is to be measured with.")
+class Learning(TuningRequest):
+    overflow: Overflow | None = Field(
+        default=None, description="As the pool is to be measured with."
+    )
 
 
 class Rollback(Section):
@@ -72,9 +75,24 @@ async def add_examples(name: str, body: Upload, call: Call) -> dict[str, int]:
 async def learn_task(name: str, call: Call, body: Learning | None = None) -> TaskReply:
     """Starts learning. The task's `state` is `learning` until the new version serves."""
     tasks, task = call.tasks(), task_name(call.tenant, name)
-    reads = call.decider.settings.reads
-    reads = reads.model_copy(update=body.model_dump(exclude_none=True)) if body else reads
-    await tasks.store.request_learning(task, reads.model_dump_json())
+    body, settings = body or Learning(), call.decider.settings
+    if body.tune_seconds and not body.tune:
+        raise InvalidRequest.at(("tune_seconds",), "it goes with `tune: true`")
+    if (body.tune_seconds or 0) > (most := settings.limits.tuning_seconds):
+        raise InvalidRequest.at(("tune_seconds",), f"the limit is {most:g}")
+    reads = settings.reads.model_copy(
+        update=body.model_dump(include={"overflow"}, exclude_none=True)
+    )
+    tune = None if body.tune is None else body.model_dump_json(exclude={"overflow"})
+    await tasks.store.request_learning(task, reads.model_dump_json(), tune)
+    return await tasks.get(task)
+
+
+@router.post("/v1/tasks/{name}/stop")
+async def stop_learning(name: str, call: Call) -> TaskReply:
+    """Ends learning or tuning. The version that serves stays."""
+    tasks, task = call.tasks(), task_name(call.tenant, name)
+    await tasks.store.stop_learning(task)
     return await tasks.get(task)
 
 

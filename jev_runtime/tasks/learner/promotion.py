@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jev_runtime.core.acceptance import Rule
-from jev_runtime.core.vectors import Array, in_chunks, same_encoder
-from jev_runtime.learning.dataset import Dataset
+from jev_runtime.core.vectors import Vectors, in_chunks
 from jev_runtime.learning.fitting import Fitted, predict_rows
 from jev_runtime.learning.manifest import Learned
 from jev_runtime.learning.metrics import Predictions
@@ -33,20 +32,19 @@ class _Trial(NamedTuple):
     new: Predictions
 
 
-def judge(
-    new: Fitted, old: LoadedVersion, dataset: Dataset, vectors: Array, automatic: bool
-) -> Judgement:
+def judge(new: Fitted, old: LoadedVersion, vectors: Vectors | None, automatic: bool) -> Judgement:
+    """`vectors` are the dataset's, as the old version reads it; None if it no longer can."""
     before, after = old.model.manifest.learned, new.model.manifest.learned
     had = max((learned.quality.examples for learned in before.values()), default=0)
     has = max(learned.quality.examples for learned in after.values())
     note = f"{'By itself' if automatic else 'On request'}, from {has} examples ({has - had:+})."
     shared = sorted(before.keys() & after.keys())
-    if not shared or not same_encoder(old.model.probe, new.model.probe):
+    if not shared or vectors is None:
         return Judgement(True, note)
 
     # After a change of runtime, no vector shows which rows the old heads were trained on.
     comparable = shared if old.model.probe @ new.model.probe >= SAME_TEXT else ()
-    trials = {id_: _trial(new, old.model, dataset, id_, vectors) for id_ in comparable}
+    trials = {id_: _trial(new, old.model, id_, vectors) for id_ in comparable}
     rows = sum(len(trial.new) for trial in trials.values())
     old_right, new_right = (sum(t[side].right.sum() for t in trials.values()) for side in (0, 1))
     noise = 2 * math.sqrt(1 + sum((t.old.right != t.new.right).sum() for t in trials.values()))
@@ -58,6 +56,11 @@ def judge(
     if any(learned.is_outdated for learned in before.values()):
         # Its rule is the safer one, so only a clearly worse head is a reason to keep the old.
         return Judgement(not automatic or new_right >= old_right - noise, note)
+    untuned = (id_ for id_ in shared if old.model.tuned_head(id_) and not new.model.tuned_head(id_))
+    if automatic and new_right <= old_right + noise:
+        for id_ in untuned:
+            if _is_as_good(before[id_], after[id_], id_ in old.standing):
+                return Judgement(False, f"{note} That one is tuned for {id_!r}, and this is not.")
     if lost := [id_ for id_ in shared if id_ in old.standing and after[id_].threshold is None]:
         # A test is partly luck. Even on request, that alone must not end a guarantee.
         unlucky = (
@@ -74,13 +77,16 @@ def judge(
     return Judgement(not automatic or new_right >= old_right, note)
 
 
-def _trial(new: Fitted, old: Model, dataset: Dataset, id_: str, vectors: Array) -> _Trial:
+def _trial(new: Fitted, old: Model, id_: str, vectors: Vectors) -> _Trial:
+    dataset = new.dataset
     split, (by_folds, _, test) = dataset.splits[id_], new.evaluations[id_]
     tried, found = (split.test, test) if len(test) else (split.train, by_folds)
     seen = old.exemplars[old.heads[id_].members]
     unseen = np.concatenate(
-        [(vectors[c] @ seen.T).max(axis=1) < SAME_TEXT for c in in_chunks(tried.places)]
+        [(vectors.rows[c] @ seen.T).max(axis=1) < SAME_TEXT for c in in_chunks(tried.places)]
     )
+    if old.tuned:
+        unseen &= ~old.tuned.saw(tried.hashes)
     earlier = predict_rows(old, id_, dataset, tried[unseen], vectors, frozenset())
     return _Trial(earlier, found[unseen])
 

@@ -16,8 +16,9 @@ MOST_RANKED = 20_000  # the newest. Older ones keep the margins that they had
 async def rank(sources: Sources, task: str, model: Model) -> None:
     if rows := await sources.decisions.unlabelled(task, MOST_RANKED):
         states = [Content.of(json.loads(row.state)) for row in rows]
-        vectors = await sources.vectors(states, "reading the texts to review")
-        found = await asyncio.to_thread(model.predict_encoded, states, vectors.rows, frozenset())
+        length, top = model.manifest.max_characters, model.manifest.top
+        vectors = await sources.vectors(states, length, top, "reading the texts to review")
+        found = await asyncio.to_thread(model.predict_encoded, states, vectors, frozenset())
         doubts = [
             doubt_of({id_: one.answer for id_, one in row.items()}, model.rare_shares)
             for row in found

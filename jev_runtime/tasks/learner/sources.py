@@ -15,6 +15,8 @@ from jev_runtime.core.errors import CannotRead, Unavailable
 from jev_runtime.core.questions import Content
 from jev_runtime.core.vectors import Array, Vectors, same_encoder
 from jev_runtime.learning.dataset import Dataset
+from jev_runtime.learning.tuned import Tuned
+from jev_runtime.learning.tuning import placed, unseen_places
 from jev_runtime.protocols import jev
 from jev_runtime.reading.pools import ServedPool, cache_salt
 from jev_runtime.settings.application import Settings
@@ -53,9 +55,12 @@ class Sources:
     def begin(self, step: str, total: int = 0) -> None:
         self.progress = {"step": step, "done": 0, "total": total}
 
+    async def serving(self) -> LoadedVersion:
+        return await load_version(self._store, TaskName(self._task.tenant, self._task.name))
+
     async def load(self) -> tuple[LoadedVersion, Dataset]:
         """The version that serves, and all that there is to learn from."""
-        serving = await load_version(self._store, TaskName(self._task.tenant, self._task.name))
+        serving = await self.serving()
         definition = serving.definition
         reads = task_reads(ReadSettings.model_validate_json(self._task.reads), definition)
         request = jev.SystemOneRequest.model_validate(
@@ -69,27 +74,47 @@ class Sources:
         return serving, await asyncio.to_thread(Dataset, definition, uploads, feedback, history)
 
     async def vectors(
-        self, texts: Sequence[Content], step: str = "reading the examples"
+        self,
+        texts: Sequence[Content],
+        max_characters: int | None,
+        top: str | None = None,
+        step: str = "reading the examples",
     ) -> Vectors:
-        probe = (await _retrying(self._pool.encode)([Content("probe")])).probe
-        method = vector_method(self.encoder, probe)
+        probe = (first := await _retrying(self._pool.encode)([Content("probe")], top)).probe
+        top = None if first.tuned is None else top  # it is another encoder's
+        method = vector_method(self.encoder, probe, max_characters, top)
         keys = [computed_keys(text)[0] for text in texts]
         kept = await self._kept(method, keys)
         # By length, so that a batch needs little padding.
-        missing = {key: text for key, text in zip(keys, texts, strict=True) if key not in kept}
+        pairs = zip(keys, texts, strict=True)
+        missing = {key: text.excerpt(max_characters) for key, text in pairs if key not in kept}
         due = sorted(missing, key=lambda key: len(missing[key].text), reverse=True)
         self.begin(step, len(due))
         while due:
             count = max(1, min(TEXTS_A_CALL, CHARACTERS_A_CALL // (len(missing[due[0]].text) + 1)))
             chunk, due = due[:count], due[count:]
-            vectors = await _retrying(self._pool.encode)([missing[key] for key in chunk])
-            if not same_encoder(vectors.probe, probe):
+            found = await _retrying(self._pool.encode)([missing[key] for key in chunk], top)
+            if not same_encoder(found.probe, probe):
                 raise Unavailable("the encoder changed during learning; learn again")
+            both = found.rows if found.tuned is None else np.hstack([found.rows, found.tuned])
             # As precise as a stored version, so that what is measured is what will serve.
-            rows = (row.astype(np.float16).tobytes() for row in vectors.rows)
+            rows = (row.astype(np.float16).tobytes() for row in both)
             kept |= await self._keep(method, dict(zip(chunk, rows, strict=True)))
         matrix = np.frombuffer(b"".join(kept[key] for key in keys), np.float16)
-        return Vectors(matrix.reshape(len(keys), -1).astype(np.float32), probe)
+        own, tuned = np.hsplit(matrix.reshape(len(keys), -1).astype(np.float32), [len(probe)])
+        return Vectors(own, probe, tuned if top else None)
+
+    async def with_top(
+        self, vectors: Vectors, dataset: Dataset, max_characters: int | None, tuned: Tuned
+    ) -> Vectors:
+        """`vectors` are the dataset's. They gain the top's, for the texts that it did not see."""
+        places = unseen_places(dataset, tuned)
+        texts = [dataset.texts[place] for place in places]
+        found = await self.vectors(texts, max_characters, tuned.top, "testing the tuned model")
+        return placed(vectors, places, found)
+
+    def restart_pool_clock(self) -> None:
+        self._deadline = 0
 
     async def pool_answers(self, id_: str, states: Sequence[Content], step: str) -> Array:
         """Its probabilities. A state that it cannot read gets zeros.

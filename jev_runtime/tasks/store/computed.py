@@ -17,6 +17,8 @@ def stored_keys(state: str) -> tuple[str, str]:
     return computed_keys(Content.of(json.loads(state)))
 
 
-def vector_method(encoder: str | None, probe: Array) -> str:
-    """Identifies an encoder and its runtime, so that another one's vectors are not reused."""
-    return digest_of([encoder, probe.round(3).tolist()])
+def vector_method(
+    encoder: str | None, probe: Array, max_characters: int | None, top: str | None = None
+) -> str:
+    """Identifies an encoder, its runtime and what it reads, so that no other vectors are reused."""
+    return digest_of([encoder, probe.round(3).tolist(), *filter(None, (max_characters, top))])

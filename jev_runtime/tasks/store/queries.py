@@ -22,6 +22,8 @@ TaskRow = Row[*tuple[Any, ...]]
 
 
 UNCLAIMED = {"claim": None, "claimed_until": None, "progress": None}
+NOT_TUNING = {"tuning": None, "deaths": None}
+STOPPED = {"wanted": False, "tune": None, "error": None, **UNCLAIMED, **NOT_TUNING}
 
 
 class TaskName(NamedTuple):
@@ -73,6 +75,12 @@ def or_404(row: T | None, name: TaskName, number: int | None = None) -> T:
 
 def set_fields(db: Connection, task: str, **values: Any) -> None:
     db.execute(update(tasks).where(tasks.c.id == task).values(**values))
+
+
+def if_claimed(db: Connection, task: TaskRow, **values: Any) -> bool:
+    """Sets these fields, unless the learner that read this row has lost its claim."""
+    query = update(tasks).where(tasks.c.id == task.id, tasks.c.claim == task.claim)
+    return bool(db.execute(query.values(**values)).rowcount)
 
 
 def note_labels(db: Connection, task: str, count: int) -> None:
@@ -182,4 +190,4 @@ def remove_feedback(db: Connection, task: str, *conditions: Any) -> int:
 
 
 def is_learning(task: TaskRow) -> bool:
-    return bool(task.wanted or (task.claim and task.claimed_until > time.time()))
+    return bool(task.wanted or task.tuning or (task.claim and task.claimed_until > time.time()))

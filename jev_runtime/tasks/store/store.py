@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from sqlalchemy import (
     Connection,
     bindparam,
+    case,
     delete,
     exists,
     func,
@@ -23,10 +24,13 @@ from jev_runtime.learning.task_file import StoredModel
 from jev_runtime.settings.sections import RelearnSettings
 from jev_runtime.tasks.store.examples import ExampleQueries
 from jev_runtime.tasks.store.queries import (
+    NOT_TUNING,
+    STOPPED,
     UNCLAIMED,
     TaskName,
     TaskRow,
     add_feedback,
+    if_claimed,
     insert_new,
     is_learning,
     lock,
@@ -38,6 +42,7 @@ from jev_runtime.tasks.store.queries import (
     writing,
 )
 from jev_runtime.tasks.store.tables import computed, examples, feedback, tasks, versions
+from jev_runtime.tasks.store.tops import TopQueries, drop_unused_tops, put_top
 
 Origin = Literal["defined", "learned", "imported", "rejected"]
 
@@ -69,9 +74,10 @@ class Imported(NamedTuple):
     examples: Sequence[Example]
     feedback: Sequence[Feedback]
     fields: Callable[[TaskRow], Mapping[str, Any]]  # for the task's row, given that row
+    top: bytes | None = None
 
 
-class Store(ExampleQueries):
+class Store(ExampleQueries, TopQueries):
     @reading
     def task(self, db: Connection, name: TaskName) -> TaskRow:
         """With the manifest of the version that serves."""
@@ -150,7 +156,11 @@ class Store(ExampleQueries):
         set_fields(
             db, task.id, wanted=is_learning(task), error=None, reads=reads, **UNCLAIMED, **own
         )
+        if not is_learning(task):
+            drop_unused_tops(db, task.id)
         if imported:
+            if imported.top and stored.top:
+                put_top(db, task.id, stored.top, imported.top)
             self._merge(db, task, imported.examples, imported=True)
             known = {row[:3] for row in read_feedback(db, task.id)}
             if not add_feedback(
@@ -171,8 +181,13 @@ class Store(ExampleQueries):
         )
         if found is None and number is None:
             raise RequestError(409, "conflict_error", "the task has no earlier version")
-        set_fields(db, task.id, version=or_404(found, name, number), wanted=False, error=None)
-        set_fields(db, task.id, outdated=False, **UNCLAIMED, **NONE_PENDING)
+        set_fields(db, task.id, version=or_404(found, name, number))
+        _stop(db, task.id)
+
+    @writing
+    def stop_learning(self, db: Connection, name: TaskName) -> None:
+        if is_learning(task := lock(db, name)):
+            _stop(db, task.id)
 
     @writing
     def note_pinned(self, db: Connection, used: Collection[tuple[str, int]]) -> None:
@@ -201,10 +216,20 @@ class Store(ExampleQueries):
             db.execute(insert_new(db, computed), rows)
 
     @writing
-    def request_learning(self, db: Connection, name: TaskName, reads: str) -> None:
+    def request_learning(
+        self, db: Connection, name: TaskName, reads: str, tune: str | None = None
+    ) -> None:
         if not ((task := lock(db, name)).examples or task.feedback):
             raise RequestError(409, "conflict_error", "the task has no examples to learn from")
-        set_fields(db, task.id, wanted=True, automatic=False, reads=reads, error=None)
+        set_fields(
+            db,
+            task.id,
+            wanted=True,
+            automatic=False,
+            reads=reads,
+            error=None,
+            tune=tune or task.tune,
+        )
 
     @reading
     def due_to_learn(self, db: Connection, when: RelearnSettings) -> Sequence[str]:
@@ -217,7 +242,7 @@ class Store(ExampleQueries):
 
     @reading
     def waiting(self, db: Connection) -> Sequence[str]:
-        return db.scalars(select(tasks.c.id).where(tasks.c.wanted, _unclaimed())).all()
+        return db.scalars(select(tasks.c.id).where(_is_waiting())).all()
 
     @writing
     def claim(self, db: Connection, task: str) -> TaskRow | None:
@@ -226,10 +251,14 @@ class Store(ExampleQueries):
             "claim": uuid.uuid4().hex,
             "claimed_until": time.time() + CLAIM_S,
             "progress": None,
+            "tune": None,
+            "tuning": func.coalesce(tasks.c.tune, tasks.c.tuning),
+            "deaths": func.coalesce(tasks.c.deaths, 0)
+            + case((tasks.c.claim.is_(None), 0), else_=1),
         }
         query = (
             update(tasks)
-            .where(tasks.c.id == task, tasks.c.wanted, _unclaimed())
+            .where(tasks.c.id == task, _is_waiting())
             .values(wanted=False, outdated=False, error=None, **claim, **NONE_PENDING)
         )
         return db.execute(query.returning(*tasks.c)).first()
@@ -237,7 +266,7 @@ class Store(ExampleQueries):
     @writing
     def renew(self, db: Connection, task: TaskRow, progress: str) -> bool:
         """False once the claim has been lost."""
-        return _if_claimed(db, task, claimed_until=time.time() + CLAIM_S, progress=progress)
+        return if_claimed(db, task, claimed_until=time.time() + CLAIM_S, progress=progress)
 
     @writing
     def publish(
@@ -250,14 +279,14 @@ class Store(ExampleQueries):
         risk: str | None = None,
     ) -> int | None:
         """Its number, unless the claim has been lost. A `rejected` version does not serve."""
-        if _if_claimed(db, task, claimed_until=time.time() + CLAIM_S, risk=risk):
+        if if_claimed(db, task, claimed_until=time.time() + CLAIM_S, risk=risk):
             return self._append(db, task.id, stored, origin, note, bool(task.automatic))
         return None
 
     @writing
     def amend(self, db: Connection, task: TaskRow, number: int, manifest: str, risk: str) -> None:
         """Completes a version's report. `manifest` must change none of its answers."""
-        if _if_claimed(db, task, risk=risk):
+        if if_claimed(db, task, risk=risk):
             that = versions.c.task == task.id, versions.c.number == number
             db.execute(update(versions).where(*that).values(manifest=manifest))
 
@@ -272,7 +301,8 @@ class Store(ExampleQueries):
 
     @writing
     def release(self, db: Connection, task: TaskRow, error: str | None) -> None:
-        _if_claimed(db, task, error=error, **UNCLAIMED)
+        if if_claimed(db, task, error=error, **UNCLAIMED, **NOT_TUNING):
+            drop_unused_tops(db, task.id)
 
     def _append(
         self,
@@ -316,14 +346,18 @@ def _due(when: RelearnSettings) -> Any:
     quiet = func.coalesce(tasks.c.uploaded, 0) < time.time() - UPLOAD_GAP_S
     many &= quiet
     waited = tasks.c.pending_since < time.time() - when.after_seconds
-    idle = ~tasks.c.wanted & _unclaimed()
+    idle = ~tasks.c.wanted & tasks.c.tuning.is_(None) & _unclaimed()
     return idle & (held > 0) & ((tasks.c.follows & (many | waited)) | (tasks.c.outdated & quiet))
+
+
+def _stop(db: Connection, task: str) -> None:
+    set_fields(db, task, outdated=False, **STOPPED, **NONE_PENDING)
+    drop_unused_tops(db, task)
+
+
+def _is_waiting() -> Any:
+    return (tasks.c.wanted | tasks.c.tuning.is_not(None)) & _unclaimed()
 
 
 def _unclaimed() -> Any:
     return tasks.c.claim.is_(None) | (tasks.c.claimed_until < time.time())
-
-
-def _if_claimed(db: Connection, task: TaskRow, **values: Any) -> bool:
-    query = update(tasks).where(tasks.c.id == task.id, tasks.c.claim == task.claim)
-    return bool(db.execute(query.values(**values)).rowcount)

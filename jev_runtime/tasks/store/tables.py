@@ -50,6 +50,9 @@ tasks = Table(
     Column("settings", Text),  # JSON: its definition, less what belongs to a version
     Column("risk", Text),  # JSON: what each question's tests have spent
     Column("outdated", Boolean),  # an earlier release certified it, so it is due to learn again
+    Column("tune", Text),  # JSON: the `TuningRequest` of the learning that is wanted
+    Column("tuning", Text),  # the same, of a run that has begun and must go on if its learner dies
+    Column("deaths", Integer),  # of its learners, since a run last ended
     UniqueConstraint("tenant", "name", name="one_task_a_name"),
 )
 versions = Table(
@@ -64,6 +67,16 @@ versions = Table(
     Column("note", Text),  # what changed, and why
     Column("automatic", Boolean),  # nobody asked for it
     Column("pinned", Double),  # when a caller last asked for it by its number
+    Column("top", String(64)),  # the digest of its tuned layers
+)
+# Tuned layers, which versions share; and the checkpoint of a run that is tuning.
+tops = Table(
+    "tops",
+    metadata,
+    _task(),
+    Column("digest", String(64), primary_key=True),
+    Column("data", LargeBinary, nullable=False),
+    Index("tops_by_digest", "digest"),
 )
 examples = Table(
     "examples",

@@ -51,6 +51,20 @@ function optionsCard(id, { options, guarantee }) {
   return rows.length > 0 && card("Each answer", h("div.tall", table(`Options of ${id}`, head, rows)), h("p.hint", hint));
 }
 
+function nextStepsCard(id, { advice, tfidf_accuracy: baseline, learning_curve: curve, tuning, max_characters: length }) {
+  if (!advice) return null;
+  const rows = [
+    ["Keywords alone (TF-IDF)", percent(baseline, 1)],
+    ...curve.map(({ examples, accuracy }) => [`Untuned, from ${count(examples, "example")}`, percent(accuracy, 1)]),
+  ];
+  const tuned =
+    tuning &&
+    `Tuned, it got ${percent(tuning.accuracy, 1)} right, against ${percent(tuning.quick_accuracy, 1)} untuned, ` +
+      `on ${count(tuning.rows, "example")} set aside. The ${tuning.serves ? "tuned" : "untuned"} model is in use.`;
+  const cut = length && `For meaning it reads ${count(length, "character")} of each column, as more did not measure better. For keywords it reads all.`;
+  return card("What would help next", h("p", advice), tuned && h("p", tuned), table(`Baselines of ${id}`, ["Model", "Right"], rows), cut && h("p.hint", cut));
+}
+
 export async function useVersion(page, version) {
   const text = h("p", "Every decision with this task will use it within seconds. You can come back.");
   const act = () => call("POST", taskPath(page.name, "/rollback"), { version });
@@ -96,6 +110,7 @@ export function questionPart(page, task, id, quality, hours) {
         ),
     ),
     optionsCard(id, quality),
+    nextStepsCard(id, quality),
     h(
       "div.columns",
       card(

@@ -21,7 +21,7 @@ export async function taskPage(page) {
   const untaught = Object.keys(task.questions).filter((id) => !Object.hasOwn(task.quality, id));
   const names = untaught.map((id) => `“${id}”`).join(", ");
   return [
-    taskHeading(page, task, "Overview", manages && [taught.length > 0 && [teach, learn], settingsButton(page, task)]),
+    taskHeading(page, task, "Overview", manages && [taught.length > 0 && [teach, learn, !isLearning && tuneButton(page, task)], settingsButton(page, task)]),
     h(
       "div.stack",
       isLearning && learning(page, task),
@@ -52,6 +52,19 @@ export const learnButton = (page, kind, label = "Learn from its examples") =>
     kind,
   );
 
+function tuneButton(page, task) {
+  const minutes = Math.ceil(task.tuning_seconds / 60);
+  async function tune() {
+    const text = [
+      h("p", "Tuning trains the model's top layers on your examples. It helps most where the answer lies in tone or phrasing."),
+      h("p", "The task keeps answering meanwhile, and you can stop at any time. The result is used only if it measures better."),
+    ];
+    const start = () => call("POST", taskPath(page.name, "/learn"), { tune: true });
+    if (await ask(`Tune ${task.name}?`, text, "Tune it", start)) await page.reload();
+  }
+  return button(`Tune${task.tuned ? " again" : ""}${minutes ? ` (about ${count(minutes, "minute")})` : ""}`, tune, "plain");
+}
+
 function learning(page, task) {
   const place = h("div");
   async function follow() {
@@ -66,17 +79,18 @@ function learning(page, task) {
     await page.reload();
   }
   follow().catch((error) => error.name === "AbortError" || fill(place, problem(error, page.reload)));
-  return card("Learning", place, h("p.hint", "It goes on if you leave this page."));
+  const stop = page.may("manage") && h("div", button("Stop", () => call("POST", taskPath(task.name, "/stop")), "plain"));
+  return card("Learning", place, h("p.hint", "It goes on if you leave this page."), stop);
 }
 
 function versionsTable(page, versions) {
-  const rows = versions.toReversed().map(({ version, serving, created, origin, note, quality }) => [
+  const rows = versions.toReversed().map(({ version, serving, created, origin, note, quality, tuned }) => [
     version,
     serving
       ? badge("good", "In use")
       : page.may("manage") && button("Use", () => useVersion(page, version), "plain", { "aria-label": `Use version ${version}` }),
     Object.values(quality).map(({ accuracy }) => percent(accuracy, 1)).join(", ") || "–",
-    h("div.wide", version ? ORIGINS[origin] : "Created", h("p.hint", moment(created), note && ` · ${note}`)),
+    h("div.wide", version ? ORIGINS[origin] : "Created", tuned && ", tuned", h("p.hint", moment(created), note && ` · ${note}`)),
   ]);
   return table("Versions", ["Version", "State", "Right", "What happened"], rows);
 }
