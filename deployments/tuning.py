@@ -1,5 +1,6 @@
 """Runs a tuning job as a Ray task, in a process of its own that ends with it."""
 
+import asyncio
 import os
 import time
 from collections.abc import AsyncGenerator, Iterator
@@ -14,15 +15,13 @@ from jev_runtime.engines.encoder.tuning import Job, Progress
 from jev_runtime.settings.sections import LearnerReplicas
 
 REPORT_S = 0.5
-# Idle threads would otherwise spin on the cores that serving needs.
-VARIABLES = {"OMP_WAIT_POLICY": "PASSIVE", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+SILENT_S = 1800  # long enough for a cluster to add a node
 
 
 # The learner retries it, from its checkpoint.
 @ray.remote(max_calls=1, max_retries=0)
 def tune(settings: EncoderSettings, job: Job) -> Iterator[Progress | JevError]:
     os.nice(19)  # serving comes first
-    os.environ.update(VARIABLES)
     reported = 0.0
     try:
         for progress in settings.tune(job):
@@ -39,10 +38,12 @@ async def run_on_ray(
     task: Any = tune.options(num_cpus=replicas.num_cpus, num_gpus=replicas.num_gpus)
     reports = task.remote(settings, job)
     try:
-        async for report in reports:
+        while report := await asyncio.wait_for(anext(reports, None), SILENT_S):
             if isinstance(found := await report, JevError):
                 raise found
             yield found
+    except TimeoutError:
+        raise JevError("the tuning job got no CPU or GPU in time; see replicas.learner") from None
     except RayTaskError as error:
         cause = str(error.cause).partition("\n")[0]
         raise JevError(f"tuning failed with {type(error.cause).__name__}: {cause}") from error

@@ -56,14 +56,9 @@ def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -
     def line(cells: Iterable[object]) -> str:
         return f"| {' | '.join(_number(c) if isinstance(c, float) else str(c) for c in cells)} |"
 
-    print(
-        f"\n### {title}\n",
-        line(header),
-        "|---" * len(header) + "|",
-        *map(line, rows),
-        sep="\n",
-        flush=True,
-    )
+    print(f"\n### {title}\n", line(header), "|---" * len(header) + "|", sep="\n", flush=True)
+    for row in rows:  # which may each take minutes
+        print(line(row), flush=True)
 
 
 def plot(curves: Mapping[str, Curve], path: Path) -> None:

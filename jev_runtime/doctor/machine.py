@@ -124,6 +124,7 @@ def _gpus(settings: Settings, checkpoints: Mapping[str, Checkpoint]) -> Iterator
     pools, encoder = settings.all_pools, settings.replicas.encoder
     needed = sum(pool.gpus * pool.replicas.min_replicas for pool in pools.values())
     needed += encoder.num_gpus * encoder.min_replicas if settings.encoder else 0
+    needed += settings.replicas.learner.num_gpus if settings.store_url else 0
     if not (needed or any(pool.gpus for pool in pools.values())):
         return
     try:

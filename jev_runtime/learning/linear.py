@@ -1,6 +1,7 @@
 """The linear models inside a head."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -49,7 +50,9 @@ def fit_level(vectors: Array, labels: Array) -> Array:
     return weights
 
 
-def fit_ngrams(ngrams: Sequence[Ngrams], labels: Array, options: int) -> tuple[Array, Array, Array]:
+def fit_ngrams(
+    ngrams: Sequence[Ngrams], labels: Array, options: int, penalty: float
+) -> tuple[Array, Array, Array]:
     """The vocabulary, its IDFs and its weights, from a linear SVM for each option.
 
     On TF-IDF that is as accurate as logistic regression, in a twentieth of the time.
@@ -58,7 +61,7 @@ def fit_ngrams(ngrams: Sequence[Ngrams], labels: Array, options: int) -> tuple[A
     scales = _column_scales(vocabulary, inputs)
     weights = np.zeros((len(idf), options), np.float32)
     if options > 1 and inputs.nnz:
-        found = _svm(inputs * scales, labels).coef_.T * scales[:, None]
+        found = _svm(inputs * scales, labels, penalty).coef_.T * scales[:, None]
         weights[:] = np.hstack([-found, found]) if options == 2 else found
     return vocabulary, idf, weights
 
@@ -69,7 +72,7 @@ def tags_by_ngrams(ngrams: Sequence[Ngrams], labels: Array, new: Sequence[Ngrams
     asked = _tf_idf_matrix(new, vocabulary, idf)
     return np.column_stack(
         [
-            _svm(inputs, tag, fit_intercept=True).predict(asked)
+            _svm(inputs, tag, 1, fit_intercept=True).predict(asked)
             if 0 < tag.sum() < len(tag)
             else np.full(len(new), tag[0])
             for tag in labels.T
@@ -77,13 +80,20 @@ def tags_by_ngrams(ngrams: Sequence[Ngrams], labels: Array, new: Sequence[Ngrams
     )
 
 
-def _svm(inputs: Any, labels: Array, fit_intercept: bool = False) -> Any:
+def _svm(inputs: Any, labels: Array, penalty: float, fit_intercept: bool = False) -> Any:
     inputs = csr_array(inputs)
     squared_length = max(float(inputs.data @ inputs.data) / len(labels), 1.0)
     model = LinearSVC(
-        C=1 / squared_length, tol=0.1, dual=True, fit_intercept=fit_intercept, random_state=0
+        C=1 / (penalty * squared_length),
+        tol=0.1,
+        dual=True,
+        fit_intercept=fit_intercept,
+        random_state=0,
     )
-    return model.fit(inputs, labels)
+    with warnings.catch_warnings():
+        # It takes few examples of many options for a regression, and a rough fit will do.
+        warnings.filterwarnings("ignore", module="sklearn")
+        return model.fit(inputs, labels)
 
 
 def _column_scales(vocabulary: Array, inputs: Any) -> Array:
@@ -103,7 +113,7 @@ def fit_tags(
     """
     tags = labels.shape[1]
     dense, restore = _standardised(vectors)
-    vocabulary, idf, sparse = _ngram_matrix(ngrams, tags)
+    vocabulary, idf, sparse = _ngram_matrix(ngrams, 2 * tags)  # L-BFGS is slow on more weights
     scales = NGRAM_SCALE * _column_scales(vocabulary, sparse)
     sparse, width = csr_array(sparse * scales), dense.shape[1]
     share = (labels.sum(axis=0) / known.sum(axis=0)).clip(1e-4, 1 - 1e-4)

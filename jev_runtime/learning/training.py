@@ -26,12 +26,14 @@ from jev_runtime.learning.ngrams import Ngrams
 
 FOLDS = 5
 PENALTIES = (0.03, 0.3, 3.0)
+NGRAM_PENALTIES = (1.0, 0.2)  # clean labels bear the weaker
 ROWS_TO_CHOOSE = 1500  # enough to choose a penalty by
 # The mix where rows are too few to fit one, and how far they may move it.
 PRIOR_MIX, MIX_SPREAD = np.array([0.6, 6, 4, 1, 0.5]), np.array([0.4, 6, 6, 1, 1])
 TAG_PRIOR_MIX, TAG_MIX_SPREAD = np.array([1.0, 4, 0]), np.array([0.3, 4, 1])
 THRESHOLDS = np.array([0.5, 0.4, 0.6, 0.3, 0.7, 0.2, 0.8])
 LEAST_GAIN = 2  # mistakes that a threshold must save for each step that it lies from a half
+CURVE_FOLDS = 3
 LEAST_FOR_CURVE = 100  # rows. With fewer, a learning curve is noise
 UNFAMILIAR_SHARE = 0.02  # of texts that are like the examples
 
@@ -91,14 +93,25 @@ def train(
         )
 
     count = min(len(folds), math.ceil(ROWS_TO_CHOOSE / len(folds[0])))
-    heads = [_fit(features, *part, PENALTIES[0], ordered) for part in rest[:count]]
+    ngram_penalty, weaker = NGRAM_PENALTIES
+    heads = [_fit(features, *part, PENALTIES[0], ngram_penalty, ordered) for part in rest[:count]]
     penalty, loss = PENALTIES[0], mix_of(out_of_fold(heads))[1]
     for stronger in PENALTIES[1:]:
         trial = [penalised(head, fold, stronger) for fold, head in enumerate(heads)]
         if (trial_loss := mix_of(out_of_fold(trial))[1]) > loss - 1:
             break
         heads, penalty, loss = trial, stronger, trial_loss
-    heads += (_fit(features, *part, penalty, ordered) for part in rest[count:])
+    trial = [
+        replace(head, ngram_weights=_fit_ngrams(features, *part, weaker)[2])
+        for head, part in zip(heads, rest, strict=False)
+    ]
+    if mix_of(out_of_fold(trial))[1] <= loss - 1:
+        heads, ngram_penalty = trial, weaker
+
+    def fit(places: Array, seen: Array) -> Head:
+        return _fit(features, places, seen, penalty, ngram_penalty, ordered)
+
+    heads += (fit(*part) for part in rest[count:])
 
     scores = out_of_fold(heads)
     mix = mix_of(scores)[0].astype(np.float32)
@@ -114,11 +127,11 @@ def train(
     probabilities = np.concatenate(
         [finished(h).combine(s) for h, s in zip(heads, parts, strict=True)]
     )
-    head = finished(_fit(features, *data(np.arange(len(rows))), penalty, ordered))
+    head = finished(fit(*data(np.arange(len(rows)))))
     back = np.argsort(order)
 
     def right(used: Array, fold: Array) -> Array:
-        smaller = finished(_fit(features, *data(used), penalty, ordered))
+        smaller = finished(fit(*data(used)))
         found = smaller.combine(scores_of(smaller, features, rows[fold]))
         return np.asarray(found.argmax(axis=1) == labels[fold])
 
@@ -139,7 +152,7 @@ def _learning_curve(
     """`right` trains on some rows, and judges a fold. `is_right` is from all but a row's fold."""
     if len(is_right) < LEAST_FOR_CURVE:
         return {}
-    folds = folds[: math.ceil(ROWS_TO_CHOOSE / len(folds[0]))]
+    folds = folds[: min(CURVE_FOLDS, math.ceil(ROWS_TO_CHOOSE / len(folds[0])))]
     others = [np.setdiff1d(np.arange(len(is_right)), fold) for fold in folds]
     size, curve = min(map(len, others)), {}
     for count in (size // 4, size // 2):  # rows stand in a random order
@@ -172,14 +185,28 @@ def stratified_folds(labels: Array, groups: Array) -> list[Array]:
     return [np.flatnonzero(turn[group] % FOLDS == fold) for fold in range(min(FOLDS, len(first)))]
 
 
-def _fit(features: Features, places: Array, labels: Array, penalty: float, ordered: bool) -> Head:
+def _fit_ngrams(
+    features: Features, places: Array, labels: Array, penalty: float
+) -> tuple[Array, Array, Array]:
+    ngrams = [features.ngrams[place] for place in places]
+    return linear.fit_ngrams(ngrams, labels, int(labels.max()) + 1, penalty)
+
+
+def _fit(
+    features: Features,
+    places: Array,
+    labels: Array,
+    penalty: float,
+    ngram_penalty: float,
+    ordered: bool,
+) -> Head:
     vectors, options = features.vectors[places], int(labels.max()) + 1
     by_option = np.argsort(labels, kind="stable")
     return Head(
         linear.fit_vectors(vectors, labels, options, penalty),
         places[by_option],
         np.searchsorted(labels[by_option], np.arange(options)),
-        *linear.fit_ngrams([features.ngrams[place] for place in places], labels, options),
+        *_fit_ngrams(features, places, labels, ngram_penalty),
         level=linear.fit_level(vectors, labels)
         if ordered
         else np.zeros(vectors.shape[1] + 1, np.float32),

@@ -1,5 +1,6 @@
 """The routes, the store and the learner on a real port, with a simulated encoder and pool."""
 
+import asyncio
 import os
 import pickle
 import socket
@@ -34,12 +35,29 @@ class Models(ScriptedBackend):
     def __init__(self):
         super().__init__()
         self.knows, self.encoded, self.encoder, self.error = {}, [], 0, None
-        self.doubts = set()
+        self.doubts, self.jobs, self.faults, self.held, self.running = set(), [], [], False, 0
         self.match = Matcher(self.encode).match
 
     async def encode(self, texts, top=None):
         self.encoded += texts
-        return topics.Encoder(self.encoder).encode(texts)
+        if top:
+            await self.store.top(top)
+        return topics.Encoder(self.encoder).encode(texts, top)
+
+    async def tune(self, job):
+        """After its checkpoint it waits while it is `held`, and then raises any of `faults`."""
+        self.jobs.append(job)
+        self.running += 1
+        try:
+            checkpoint, result = topics.Encoder().tune(job)
+            yield checkpoint
+            while self.held:  # noqa: ASYNC110
+                await asyncio.sleep(0.02)
+            if self.faults:
+                raise self.faults.pop()
+            yield result
+        finally:
+            self.running -= 1
 
     async def read(self, context, asks):
         if self.error:
@@ -95,12 +113,12 @@ class Service:
     def define(self, name="pets", **fields):
         return self.call("PUT", f"tasks/{name}", {"questions": {"topic": topics.TOPIC}} | fields)
 
-    def learn(self, examples=(), name="pets"):
+    def learn(self, examples=(), name="pets", **fields):
         for start in range(0, len(examples), 1000):
             self.call(
                 "POST", f"tasks/{name}/examples", {"examples": examples[start : start + 1000]}
             )
-        assert self.call("POST", f"tasks/{name}/learn", {}, 202)["state"] == "learning"
+        assert self.call("POST", f"tasks/{name}/learn", fields, 202)["state"] == "learning"
         wait_until(lambda: self.call("GET", f"tasks/{name}")["state"] != "learning", 120)
         return self.call("GET", f"tasks/{name}")
 
@@ -122,8 +140,9 @@ def serving_in_process(tmp_path, monkeypatch):
     server = uvicorn.Server(
         uvicorn.Config(service, log_level="error", lifespan="off", interface="asgi3")
     )
-    store = Store(service.settings.store, service.settings.limits)
-    service.worker = worker.Worker(service.settings, service.models, store, Mock())
+    models = service.models
+    models.store = store = Store(service.settings.store, service.settings.limits)
+    service.worker = worker.Worker(service.settings, models, store, Mock(), models.tune)
     learning = background.start(service.worker.run())
     serving = background.start(server.serve([service.socket]))
     wait_until(lambda: server.started, 30)

@@ -5,8 +5,10 @@ import zlib
 from functools import cache
 
 import numpy as np
+import safetensors.numpy
 
 from jev_runtime.core.vectors import Vectors
+from jev_runtime.engines.encoder.tuning import Checkpoint, Progress
 
 TOPICS = ("cats", "dogs", "fish", "birds")
 TOPIC = {"type": "choice", "instructions": "Which pet?", "criteria": dict.fromkeys(TOPICS)}
@@ -44,13 +46,41 @@ def encode(texts, model=0):
 
 
 class Encoder:
-    """For `fit` and `load`."""
+    """For `fit` and `load`. Its tuned layers see what its vectors cannot: which word is first."""
 
     name, languages = "simulated", frozenset(["en"])
 
     def __init__(self, model=0):
-        self._model = model
+        self._model, self.jobs = model, []
 
     def encode(self, texts, top=None):
-        vectors = encode([*(text.plain for text in texts), "probe"], self._model)
-        return Vectors(vectors[:-1], vectors[-1])
+        plain = [text.plain for text in texts]
+        vectors = encode([*plain, "probe"], self._model)
+        return Vectors(vectors[:-1], vectors[-1], _first_words(plain) if top else None)
+
+    def tune(self, job):
+        self.jobs.append(job)
+        inputs = np.pad(_first_words(job.texts), ((0, 0), (0, 1)), constant_values=1)[
+            ~job.validates
+        ]
+        labels = np.hstack([target.labels for target in job.targets])[~job.validates]
+        gram = inputs.T @ inputs + np.eye(inputs.shape[1])
+        linear = np.linalg.solve(gram, inputs.T @ (8.0 * labels - 4)).astype(np.float32)
+        top = safetensors.numpy.save({"bias": linear.ravel()})
+        yield Progress(0.5, Checkpoint(top, linear, 0.5))
+        yield Progress(1, Checkpoint(top, linear, 1))
+
+
+def _first_words(texts):
+    return encode([text.partition(" ")[0] for text in texts])
+
+
+def ordered(count, seed=0, weights=None):
+    """Each text names three pets, and its label is the first."""
+    rng, rows = random.Random(seed), []
+    for _ in range(count):
+        [topic] = rng.choices(TOPICS, weights)
+        pets = [topic, *rng.sample([one for one in TOPICS if one != topic], 2)]
+        text = " ".join(f"{pet} filler{rng.randrange(5000)}" for pet in pets)
+        rows.append({"state": text, "labels": {"topic": topic}})
+    return rows

@@ -1,5 +1,7 @@
 """What the console does with models that the real CPU service lacks, or would take long over."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -90,3 +92,21 @@ def test_a_loss_of_automation_offers_the_earlier_version(tab, service):
     tab.press("Go back to version 1")
     tab.press("Use it")
     tab.is_sound("Yes, for about")
+
+
+def test_tuning_says_how_long_it_takes_and_can_be_stopped(tab, service):
+    def tune():
+        tab.page.get_by_role("button", name=re.compile(r"Tune \(about \d+ minutes?\)")).click()
+        tab.press("Tune it")
+        tab.is_sound("Tuning: 50 of 100")
+
+    service.define()
+    service.learn(topics.ordered(400))
+    service.models.held = True
+    tab.open("tasks/pets")
+    tab.is_sound("Tuning may help")
+    tune()
+    tab.press("Stop")
+    tune()
+    service.models.held = False
+    tab.is_sound("The tuned model is in use")

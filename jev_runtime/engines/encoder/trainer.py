@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -19,43 +19,49 @@ from jev_runtime.core.vectors import Array
 from jev_runtime.engines.encoder.layers import CannotTune
 from jev_runtime.engines.encoder.on_torch import TorchRuntime
 from jev_runtime.engines.encoder.top import MOST_WINDOWS, parse_top
-from jev_runtime.engines.encoder.tuning import BATCH, Checkpoint, Job, Progress, epochs_for
+from jev_runtime.engines.encoder.tuning import (
+    BATCH,
+    MOST_EPOCHS,
+    Checkpoint,
+    Job,
+    Progress,
+    steps_an_epoch,
+)
 from jev_runtime.engines.encoder.windows import windows
 from jev_runtime.engines.precision import choose_dtype
 
 RATE, RATE_WIDTH = 1e-4, 384  # a wider model takes a lower rate
-LINEAR_RATE, WARM_UP = 1e-3, 0.08
+LINEAR_RATE, WARM_UP_STEPS = 1e-3, 35
+# The result is a moving average of the weights. That does what a falling rate would, and leaves
+# validation free to stop at any epoch.
+AVERAGED_STEPS = 150
 TOKEN_DROPOUT = 0.15  # regularises as well as ordinary dropout does, and saves time
 PASS_TOKENS = 2048  # in one pass through the model, which bounds its memory
 CACHE_BYTES = 2 << 30  # of the lower layers' outputs. The rest are computed again
-VALIDATIONS, PATIENCE = (0.5, 0.75, 1.0), 0.02  # when, and how much worse a loss must be to stop
+LEAST_GAIN = 0.001  # in log loss, for another epoch
 CHECKPOINT_S = 20.0
 TEMPERATURES = torch.logspace(-1, 1, 21)
 
 
 def tune(runtime: TorchRuntime, job: Job) -> Iterator[Progress]:
-    """Reports after each step. The learning rate falls to 0 as the steps or the seconds run out."""
+    """Reports after each step. It stops once an epoch has not helped, or its seconds are up."""
     started = saved = time.monotonic()
-    trainer = _Trainer(runtime, job)
-    rows, first = np.flatnonzero(~job.validates), job.start.share if job.start else 0.0
-    steps, due = epochs_for(len(rows)) * math.ceil(len(rows) / BATCH), list(VALIDATIONS)
-    share, best, least = first, None, math.inf
+    trainer, rows = _Trainer(runtime, job), np.flatnonzero(~job.validates)
+    epoch, first = steps_an_epoch(len(rows)), job.start.share if job.start else 0.0
+    best, least = trainer.checkpoint(1), trainer.validation_loss() if job.start else math.inf
     for step, batch in enumerate(trainer.batches(rows), 1):
-        # A resumed optimizer has lost its moments, so it warms up again.
-        trainer.step(batch, min((share - first + 1 / steps) / WARM_UP, (1 - share) / (1 - WARM_UP)))
+        trainer.step(batch, step)
         now = time.monotonic()
-        share = min(1, first + max(step / steps, (now - started) / job.seconds))
-        if share >= due[0]:
-            due = [moment for moment in due if moment > share]
-            if (loss := trainer.validation_loss()) < least + PATIENCE:
-                best, least = trainer.checkpoint(1), min(loss, least)
-            if not due or not loss < least + PATIENCE:
+        share = first + max(step / epoch / MOST_EPOCHS, (now - started) / job.seconds)
+        if step % epoch == 0 or share >= 1:
+            gain = least - (loss := trainer.validation_loss())
+            if gain > 0:
+                best, least = trainer.checkpoint(1), loss
+            if share >= 1 or not gain > LEAST_GAIN:  # a loss that is NaN ends it too
                 break
         if is_due := now - saved > CHECKPOINT_S:
             saved = now
         yield Progress(share, trainer.checkpoint(share) if is_due else None)
-    if best is None:
-        raise BadSettings("args.encoder: tuning it diverged")
     yield Progress(1, best)
 
 
@@ -73,6 +79,8 @@ class _Trainer:
         self._lengths = np.array(list(map(len, job.texts)))
         self._sizes = [target.labels.shape[1] for target in job.targets]
 
+        if self._device.type == "cpu":  # where the fused kernel's backward pass is far slower
+            split.top.set_attn_implementation("eager")
         width = split.top.float().requires_grad_(False).config.hidden_size
         self._linear = nn.Parameter(torch.zeros(width + 1, sum(self._sizes), device=self._device))
         if job.start:
@@ -85,6 +93,7 @@ class _Trainer:
         self._rates = RATE * RATE_WIDTH / max(width, RATE_WIDTH), LINEAR_RATE
         groups = [{"params": self._tuned}, {"params": [self._linear]}]
         self._optimizer = torch.optim.AdamW(groups, fused=True)
+        self._averages = [p.detach().clone() for p in (*self._tuned, self._linear)]
 
     def batches(self, rows: Array) -> Iterator[Array]:
         """Without end. A batch's texts are of like length, so that little is padding."""
@@ -93,14 +102,16 @@ class _Trainer:
             batches = np.array_split(order, math.ceil(len(rows) / BATCH))
             yield from (batches[i] for i in self._rng.permutation(len(batches)))
 
-    def step(self, batch: Array, rate: float) -> None:
+    def step(self, batch: Array, number: int) -> None:
         for rows in self._passes(batch):
             (self._losses(self._logits(rows, TOKEN_DROPOUT), rows).sum() / len(batch)).backward()
         nn.utils.clip_grad_norm_(self._tuned, 1.0)
-        for group, own in zip(self._optimizer.param_groups, self._rates, strict=True):
-            group["lr"] = own * rate
+        for group, rate in zip(self._optimizer.param_groups, self._rates, strict=True):
+            group["lr"] = rate * min(1, number / WARM_UP_STEPS)
         self._optimizer.step()
         self._optimizer.zero_grad()
+        for average, own in zip(self._averages, (*self._tuned, self._linear), strict=True):
+            average.lerp_(own.detach(), max(1 / AVERAGED_STEPS, 4 / (number + 3)))
 
     @torch.no_grad()
     def validation_loss(self) -> float:
@@ -108,13 +119,25 @@ class _Trainer:
         rows = np.flatnonzero(self._job.validates)
         rows = rows[np.argsort(self._lengths[rows])]
         batches = np.array_split(rows, math.ceil(len(rows) / BATCH))
-        logits = torch.cat([self._logits(some) for b in batches for some in self._passes(b)])
+        with self._averaged():
+            logits = torch.cat([self._logits(some) for b in batches for some in self._passes(b)])
         losses = torch.stack([self._losses(logits / t, rows) for t in TEMPERATURES])
         return float(losses.min(dim=0).values.mean()) / len(rows)
 
     def checkpoint(self, share: float) -> Checkpoint:
-        top = safetensors.numpy.save(dict(self._split.stored()))
-        return Checkpoint(top, self._linear.detach().cpu().numpy().copy(), share)
+        with self._averaged():
+            top = safetensors.numpy.save(dict(self._split.stored()))
+            return Checkpoint(top, self._linear.detach().cpu().numpy().copy(), share)
+
+    @contextmanager
+    def _averaged(self) -> Iterator[None]:
+        def swap() -> None:
+            for average, own in zip(self._averages, (*self._tuned, self._linear), strict=True):
+                average.data, own.data = own.data, average.data
+
+        swap()
+        yield
+        swap()
 
     def _passes(self, batch: Array) -> list[Array]:
         longest = max(sum(map(len, hidden)) for hidden in self._lower(batch))

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from jev_runtime.core.questions import Kind
 from jev_runtime.core.vectors import Array
 
-EPOCHS, BATCH = 3, 16
-LEAST_STEPS, MOST_EPOCHS = 300, 10  # few examples are gone through more often
+BATCH, MOST_EPOCHS = 16, 6
+LEAST_STEPS = 50  # in an epoch, which may so go through few examples several times
 
 
 class Target(NamedTuple):
@@ -20,7 +20,7 @@ class Target(NamedTuple):
 class Checkpoint(NamedTuple):
     top: bytes
     linear: Array  # by dimension and option, question after question. The last row is the bias
-    share: float  # of the run, that was done
+    share: float  # that was done, of the longest run allowed
 
 
 class Job(NamedTuple):
@@ -36,5 +36,5 @@ class Progress(NamedTuple):
     checkpoint: Checkpoint | None = None  # the last is the result, and has a share of 1
 
 
-def epochs_for(rows: int) -> int:
-    return min(MOST_EPOCHS, max(EPOCHS, LEAST_STEPS * BATCH // rows))
+def steps_an_epoch(rows: int) -> int:
+    return max(LEAST_STEPS, -(-rows // BATCH))

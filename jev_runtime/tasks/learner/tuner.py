@@ -15,7 +15,13 @@ from jev_runtime.core.errors import JevError, Unavailable
 from jev_runtime.engines.cores import usable_cores
 from jev_runtime.engines.encoder.settings import EncoderSettings
 from jev_runtime.engines.encoder.top import MAX_BYTES
-from jev_runtime.engines.encoder.tuning import BATCH, Checkpoint, Job, Progress, epochs_for
+from jev_runtime.engines.encoder.tuning import (
+    BATCH,
+    Checkpoint,
+    Job,
+    Progress,
+    steps_an_epoch,
+)
 from jev_runtime.learning.definition import TuningRequest
 from jev_runtime.learning.fitting import Fitted
 from jev_runtime.learning.tuned import Tuned
@@ -33,6 +39,7 @@ MOST_ATTEMPTS = 4
 INTERRUPTED = f"tuning was interrupted {MOST_ATTEMPTS} times, perhaps for lack of memory"
 # For the estimate. A step costs as much as so many more tokens, and a run has fixed costs too.
 CHARACTERS_A_TOKEN, STEP_TOKENS, FIXED_S = 3.5, 250, 20
+USUAL_EPOCHS = 4
 LONGEST = 2000  # characters of a text that are tuned on, roughly
 MOST_CORES = 8  # that batches this small can use
 
@@ -56,8 +63,8 @@ class Tuner:
         tokens = sum(min(LONGEST, len(text)) for text in plan.job.texts) / CHARACTERS_A_TOKEN
         # Four layers, or as many as fit. A weight takes six operations a token, and the lower
         # layers' one pass costs about another epoch.
-        weights, epochs = min(48 * width**2, MAX_BYTES), epochs_for(rows)
-        work = 6 * weights * (tokens * (epochs + 1) + STEP_TOKENS * epochs * rows / BATCH)
+        weights, steps = min(48 * width**2, MAX_BYTES), USUAL_EPOCHS * steps_an_epoch(rows)
+        work = 6 * weights * (tokens + steps * (STEP_TOKENS + BATCH * tokens / len(plan.job.texts)))
         rate = _operations_a_second() * min(MOST_CORES, usable_cores())
         return round(FIXED_S + min(plan.job.seconds, work / rate), -1)
 

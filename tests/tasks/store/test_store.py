@@ -24,6 +24,7 @@ from jev_runtime.tasks.store.decisions import Decisions, Recorded
 from jev_runtime.tasks.store.queries import TaskName, is_learning
 from jev_runtime.tasks.store.store import Store
 from jev_runtime.tasks.store.tables import metadata
+from jev_runtime.tasks.store.tops import CHECKPOINT
 
 NAME, STORED = TaskName("", "t"), StoredModel("{}", b"\0\xff")
 PLAIN, FOLLOWS = (
@@ -173,6 +174,38 @@ def test_deleting_leaves_nothing_behind(open_, url):
     run(store.keep_computed(id_, "m", {"late": b"v"}))
     with connect(url) as connection:
         assert not any(connection.execute(t.select()).all() for t in metadata.sorted_tables)
+
+
+def test_a_run_that_tunes_outlives_its_learner_and_leaves_only_the_tops_in_use(
+    open_, url, monkeypatch
+):
+    store = with_task(open_())
+    run(store.add_examples(NAME, [example(1, a="x")]))
+    run(store.request_learning(NAME, "{}", '{"tune": true}'))
+    [id_] = run(store.waiting())
+    monkeypatch.setattr(store_module, "CLAIM_S", -1)
+    dead = run(store.claim(id_))
+    for data in (b"early", b"late"):
+        run(store.keep_top(dead, CHECKPOINT, data))
+    assert (is_learning(run(store.task(NAME))), run(store.waiting())) == (True, [id_])
+
+    monkeypatch.undo()
+    alive = run(store.claim(id_))
+    run(store.keep_top(dead, CHECKPOINT, b"stale"))
+    assert (alive.tuning, alive.deaths, run(store.checkpoint(id_))) == (
+        '{"tune": true}',
+        1,
+        b"late",
+    )
+    for digest in ("used", "used", "unused"):
+        run(store.keep_top(alive, digest, b"weights"))
+    run(store.publish(alive, STORED._replace(top="used")))
+    run(store.release(alive, None))
+    with connect(url) as connection:
+        assert [row.digest for row in connection.execute(metadata.tables["tops"].select())] == [
+            "used"
+        ]
+    assert (run(store.top("used")), run(store.waiting())) == (b"weights", [])
 
 
 def test_one_learner_gets_a_task_and_only_while_it_holds_it_can_it_publish(open_, monkeypatch):
