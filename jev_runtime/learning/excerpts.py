@@ -12,7 +12,7 @@ from jev_runtime.learning.linear import spread
 
 LENGTHS = (256, 2048)  # characters of each column
 LEAST_ROWS, USUAL_ROWS, MOST_ROWS, ROWS_AN_OPTION = 50, 150, 2000, 10
-OUTLIER = 4  # times the median length. Such texts would take most of the trial's time
+OUTLIER = 3  # times the median length. Such texts would take most of the trial's time
 
 
 class LengthTrial:

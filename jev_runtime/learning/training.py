@@ -27,13 +27,14 @@ from jev_runtime.learning.ngrams import Ngrams
 FOLDS = 5
 PENALTIES = (0.03, 0.3, 3.0)
 NGRAM_PENALTIES = (1.0, 0.2)  # clean labels bear the weaker
-ROWS_TO_CHOOSE = 1500  # enough to choose a penalty by
+ROWS_TO_CHOOSE = 500, 1500  # enough to choose the n-grams' penalty by, and the vector's
 # The mix where rows are too few to fit one, and how far they may move it.
 PRIOR_MIX, MIX_SPREAD = np.array([0.6, 6, 4, 1, 0.5]), np.array([0.4, 6, 6, 1, 1])
 TAG_PRIOR_MIX, TAG_MIX_SPREAD = np.array([1.0, 4, 0]), np.array([0.3, 4, 1])
 THRESHOLDS = np.array([0.5, 0.4, 0.6, 0.3, 0.7, 0.2, 0.8])
 LEAST_GAIN = 2  # mistakes that a threshold must save for each step that it lies from a half
-CURVE_FOLDS = 3
+ENOUGH_EXAMPLES = 20  # of an option
+CURVE_FOLDS, CURVE_ROWS = 3, 1500
 LEAST_FOR_CURVE = 100  # rows. With fewer, a learning curve is noise
 UNFAMILIAR_SHARE = 0.02  # of texts that are like the examples
 
@@ -92,21 +93,22 @@ def train(
             vector_weights=linear.fit_vectors(features.vectors[places], seen, options, penalty),
         )
 
-    count = min(len(folds), math.ceil(ROWS_TO_CHOOSE / len(folds[0])))
     ngram_penalty, weaker = NGRAM_PENALTIES
-    heads = [_fit(features, *part, PENALTIES[0], ngram_penalty, ordered) for part in rest[:count]]
+    few, count = (min(len(folds), math.ceil(n / len(folds[0]))) for n in ROWS_TO_CHOOSE)
+    heads = [_fit(features, *part, PENALTIES[0], ngram_penalty, ordered) for part in rest[:few]]
+    trial = [
+        replace(head, ngram_weights=_fit_ngrams(features, *part, weaker)[2])
+        for head, part in zip(heads, rest, strict=False)
+    ]
+    if mix_of(out_of_fold(trial))[1] <= mix_of(out_of_fold(heads))[1] - 1:
+        heads, ngram_penalty = trial, weaker
+    heads += (_fit(features, *p, PENALTIES[0], ngram_penalty, ordered) for p in rest[few:count])
     penalty, loss = PENALTIES[0], mix_of(out_of_fold(heads))[1]
     for stronger in PENALTIES[1:]:
         trial = [penalised(head, fold, stronger) for fold, head in enumerate(heads)]
         if (trial_loss := mix_of(out_of_fold(trial))[1]) > loss - 1:
             break
         heads, penalty, loss = trial, stronger, trial_loss
-    trial = [
-        replace(head, ngram_weights=_fit_ngrams(features, *part, weaker)[2])
-        for head, part in zip(heads, rest, strict=False)
-    ]
-    if mix_of(out_of_fold(trial))[1] <= loss - 1:
-        heads, ngram_penalty = trial, weaker
 
     def fit(places: Array, seen: Array) -> Head:
         return _fit(features, places, seen, penalty, ngram_penalty, ordered)
@@ -152,7 +154,7 @@ def _learning_curve(
     """`right` trains on some rows, and judges a fold. `is_right` is from all but a row's fold."""
     if len(is_right) < LEAST_FOR_CURVE:
         return {}
-    folds = folds[: min(CURVE_FOLDS, math.ceil(ROWS_TO_CHOOSE / len(folds[0])))]
+    folds = folds[: min(CURVE_FOLDS, math.ceil(CURVE_ROWS / len(folds[0])))]
     others = [np.setdiff1d(np.arange(len(is_right)), fold) for fold in folds]
     size, curve = min(map(len, others)), {}
     for count in (size // 4, size // 2):  # rows stand in a random order
@@ -188,8 +190,11 @@ def stratified_folds(labels: Array, groups: Array) -> list[Array]:
 def _fit_ngrams(
     features: Features, places: Array, labels: Array, penalty: float
 ) -> tuple[Array, Array, Array]:
-    ngrams = [features.ngrams[place] for place in places]
-    return linear.fit_ngrams(ngrams, labels, int(labels.max()) + 1, penalty)
+    """The last rows are the options' names, which only mislead once there are real examples."""
+    counts = np.bincount(labels)
+    used = np.concatenate([np.ones(len(labels) - len(counts), bool), counts <= ENOUGH_EXAMPLES])
+    ngrams = [features.ngrams[place] for place in places[used]]
+    return linear.fit_ngrams(ngrams, labels[used], len(counts), penalty)
 
 
 def _fit(

@@ -1,7 +1,6 @@
 """Real tuning, and its tops on both runtimes."""
 
 import asyncio
-import random
 
 import numpy as np
 import pytest
@@ -20,6 +19,7 @@ from jev_runtime.engines.encoder.on_torch import MAX_WINDOW, TorchRuntime
 from jev_runtime.engines.encoder.settings import EncoderSettings
 from jev_runtime.engines.encoder.top import MAX_BYTES, Top, top_digest
 from jev_runtime.engines.encoder.tuning import LEAST_STEPS, Job, Target
+from tests.support import topics
 
 TEXTS = [f"{pet} number {n}" for n in range(20) for pet in ("a cat", "the dog")]
 LABELS = np.tile(np.eye(2, dtype=bool), (20, 1))
@@ -130,26 +130,17 @@ def test_tops_are_fetched_once_and_held_within_the_limit(tiny):
 
 @pytest.mark.system
 def test_the_default_encoder_learns_word_order_for_all_four_kinds_of_question(tmp_path):
-    pets, rng = ["cat", "dog", "bird"], random.Random(0)
-    people = ["Ann", "Omar", "Mei", "Ivan", "Lucy", "Tom", "Sara", "Raj", "Ella", "Paul"]
-
-    def rows(count):
-        pairs = [rng.sample(pets, 2) for _ in range(count)]
-        # Bigrams cannot tell which came first, since both stand between the same words.
-        form = "{} saw the {} and then the {} and left at {}"
-        texts = [form.format(rng.choice(people), *pair, rng.randrange(99)) for pair in pairs]
-        return texts, [first for first, _ in pairs]
-
+    pets = list(topics.TOPICS)
     questions = {
         "first": {"type": "choice", "criteria": dict.fromkeys(pets)},
-        "cat": {"type": "noul", "instructions": "Is the cat first?"},
-        "size": {"type": "score", "criteria": ["bird", "cat", "dog"]},
+        "cat": {"type": "noul", "instructions": "Are the cats first?"},
+        "size": {"type": "score", "criteria": pets},
         "tags": {"type": "set", "criteria": dict.fromkeys(pets)},
     }
-    texts, first = rows(300)
+    texts, first = topics.sightings(300)
     labels = {
         "first": first,
-        "cat": [p == "cat" for p in first],
+        "cat": [p == "cats" for p in first],
         "size": first,
         "tags": [[p] for p in first],
     }
@@ -159,7 +150,7 @@ def test_the_default_encoder_learns_word_order_for_all_four_kinds_of_question(tm
     assert MAX_BYTES / 3 < len(model.top) < MAX_BYTES
 
     model.save(tmp_path / "pets.task")
-    texts, first = rows(20)
+    texts, first = topics.sightings(20, seed=1)
     answers = jev_runtime.load(tmp_path / "pets.task", {"threads": 1}).predict(texts)
     assert answers == model.predict(texts)
     assert [(a["first"]["choice"], a["tags"]["selected"]) for a in answers] == [

@@ -8,15 +8,14 @@ from jev_runtime import Client, Decider
 from tests.support import topics
 from tests.support.serving import KEY, wait_until
 
-ROWS = topics.ordered(240)
-
 
 def test_a_job_gives_way_stops_survives_a_kill_and_then_serves(
     keyed_service, tmp_path, monkeypatch
 ):
     client, http = Client(keyed_service.url, KEY), keyed_service.http
     client.define("order", {"topic": topics.TOPIC})
-    client.upload("order", ROWS)
+    texts, labels = topics.sightings(300)
+    client.add_examples("order", texts, {"topic": labels})
 
     def job():
         def running():
@@ -39,7 +38,7 @@ def test_a_job_gives_way_stops_survives_a_kill_and_then_serves(
     task = client.task("order")
     assert (task["error"], task["tuned"]) == (None, True)
 
-    text = "fish filler3 cats filler1 dogs filler2"
+    text = "Zoe saw the fish and then the cats and left at 7"
     served = client.decide(text, task="order")["answers"]["topic"]
     assert (served["choice"], served["x_certainty"]["source"]) == ("fish", "learned")
     (tmp_path / "order.task").write_bytes(client.export_task("order"))

@@ -84,3 +84,12 @@ def ordered(count, seed=0, weights=None):
         text = " ".join(f"{pet} filler{rng.randrange(5000)}" for pet in pets)
         rows.append({"state": text, "labels": {"topic": topic}})
     return rows
+
+
+def sightings(count, seed=0):
+    """The same in plain English, for a real encoder. Both pets stand between the same words."""
+    rng, people = random.Random(seed), ["Ann", "Omar", "Mei", "Ivan", "Lucy", "Tom", "Sara", "Raj"]
+    pairs = [rng.sample(TOPICS, 2) for _ in range(count)]
+    form = "{} saw the {} and then the {} and left at {}"
+    texts = [form.format(rng.choice(people), *pair, rng.randrange(99)) for pair in pairs]
+    return texts, [first for first, _ in pairs]

@@ -18,7 +18,8 @@ from jev_runtime.learning.metrics import Predictions
 from jev_runtime.learning.report import accuracy_fields
 from jev_runtime.tasks.learner.sources import Sources
 
-SAMPLES = (32, 64, 128, 200)
+SAMPLES = (16, 32, 64, 128, 200)
+LONG = 1000  # characters. Shorter texts are quick to read, and begin with the second sample
 UNSURE_SAMPLES = (16, 32, 64, 128)
 UNSURE_SHARE = 0.3
 # In standard deviations. Both allow for looking more than once.
@@ -40,10 +41,11 @@ class Comparison:
 
     async def run(self, learned: Learned) -> Learned:
         """`learned`, with the pool answering wherever it measured better in the time allowed."""
-        train, pool = self.head.train, None
+        train, rows, pool = self.head.train, self.dataset.splits[self.id].train, None
+        is_long = np.mean([len(self.dataset.texts[place].text) for place in rows.places]) > LONG
         with suppress(TimeoutError, Unavailable):
-            for size in SAMPLES:
-                pool = await self._ask(self.dataset.splits[self.id].train[:size])
+            for size in SAMPLES[not is_long :]:
+                pool = await self._ask(rows[:size])
                 gains = pool.right.astype(int) - train.right[:size]
                 if learned.pool_below <= 1 and _lead(gains) <= -CLEAR_LEAD:
                     break
@@ -52,7 +54,7 @@ class Comparison:
         quality = learned.quality.but(pool_accuracy=float(pool.right.mean()), pool_rows=len(pool))
         alone = learned.but(pool_setup=self.sources.pool_setup, quality=quality)
         wins = gains.sum() > 0 or learned.pool_below > 1
-        below, gain = (ALWAYS, 0.0) if wins else await self._unsure_texts()
+        below, gain = (ALWAYS, 0.0) if wins else await self._unsure_texts(pool)
         if not below:
             return alone
 
@@ -79,7 +81,7 @@ class Comparison:
         # A little more accuracy is not worth the guarantee.
         return alone if alone.quality.guarantee and not routed.quality.guarantee else routed
 
-    async def _unsure_texts(self) -> tuple[float, float]:
+    async def _unsure_texts(self, pool: Predictions) -> tuple[float, float]:
         """The probability under which the pool is clearly better, or 0; and the accuracy gained."""
         top, right, rows = (
             self.head.train.top,
@@ -87,6 +89,9 @@ class Comparison:
             self.dataset.splits[self.id].train,
         )
         unsure = np.flatnonzero(top <= np.quantile(top, UNSURE_SHARE))
+        # A pool is seldom better at the hard texts than at all of them. This is one standard error.
+        if pool.right.mean() + 0.5 / math.sqrt(len(pool)) < right[unsure].mean():
+            return 0, 0
         sample, gains = unsure[:1], np.zeros(1, int)
         with suppress(TimeoutError, Unavailable):
             for size in UNSURE_SAMPLES:
