@@ -87,6 +87,9 @@ def cells(client: Client, job: Job, options: argparse.Namespace) -> Iterator[str
     yield scores(labels, tf_idf(job))
     seconds = []
     for limit in (None, options.max_error):
+        if limit == 0:
+            yield from ("", "")
+            continue
         job.teach(client, "job", max_error=limit)
         for tune in (False, True):
             started = time.monotonic()
@@ -105,7 +108,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="It holds a folder for each job.")
     parser.add_argument("--only", action="append", metavar="JOB")
-    parser.add_argument("--max-error", type=float, default=0.1)
+    parser.add_argument("--max-error", type=float, default=0.1, help="0 skips this part.")
     parser.add_argument(
         "--sample", type=int, default=100, help="Test rows to ask with no examples."
     )

@@ -226,7 +226,7 @@ def test_a_task_vouches_only_for_the_languages_of_its_examples(cpu):
     assert cpu.answer(english)[1]["accept"] is True
     # The simulated encoder is made to see no difference, so that only the language can tell.
     encode = cpu.models.encode
-    cpu.models.encode = lambda texts: encode([Content(english)])
+    cpu.models.encode = lambda texts, top: encode([Content(english)])
     spanish, swahili = (cpu.answer(f"{text} dogs1 dogs2 dogs3")[1] for text in (SPANISH, SWAHILI))
     assert (spanish["verdict"], spanish["accept"]) == ("confident", False)
     assert (swahili["reason"], swahili["accept"]) == ("unfamiliar", False)

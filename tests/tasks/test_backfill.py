@@ -125,7 +125,7 @@ def test_a_bad_file_or_a_passing_failure_stops_nothing_else(taught, classify, mo
     monkeypatch.setattr("jev_runtime.client.connection.JITTER", (0, 0))
     encode = taught.models.encode
 
-    async def flaky(texts):
+    async def flaky(texts, top):
         if any(text.text == ROWS[0]["text"] for text in texts):
             raise Unavailable("the encoder failed")
         return await encode(texts)

@@ -51,6 +51,7 @@ def every_request(service, decision):
         "/v1/tasks/{name}/examples": {"examples": topics.labelled(1, seed=9)},
         "/v1/tasks/{name}/review": {"states": ["new"]},
         "/v1/tasks/{name}/learn": {},
+        "/v1/tasks/{name}/stop": {},
         "/v1/tasks/{name}/rollback": {"version": 1},
         "/v1/tasks/{name}/import": {},
         "/v1/tasks/{name}": {"questions": {"q": REFUND}},

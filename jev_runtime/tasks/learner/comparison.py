@@ -89,8 +89,11 @@ class Comparison:
             self.dataset.splits[self.id].train,
         )
         unsure = np.flatnonzero(top <= np.quantile(top, UNSURE_SHARE))
-        # A pool is seldom better at the hard texts than at all of them. This is one standard error.
-        if pool.right.mean() + 0.5 / math.sqrt(len(pool)) < right[unsure].mean():
+        # It is no use if the head does better on hard texts than the pool does on any, by a
+        # standard error, and the hard texts among those already asked agree.
+        seen = unsure[unsure < len(pool)]
+        is_behind = pool.right.mean() + 0.5 / math.sqrt(len(pool)) < right[unsure].mean()
+        if is_behind and pool.right[seen].sum() <= right[seen].sum():
             return 0, 0
         sample, gains = unsure[:1], np.zeros(1, int)
         with suppress(TimeoutError, Unavailable):
