@@ -243,6 +243,8 @@ class Model:
         tuned = None
         if manifest.top:
             tuned = Tuned(manifest.top, tuned_heads, tensors["tuned_on"].ravel() / HASHES)
+            if not tuned.hashes.size:
+                raise ValueError("it does not say which texts it was tuned on")
         return cls(manifest, heads, exemplars, probe, tuned)
 
     @classmethod

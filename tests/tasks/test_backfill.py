@@ -59,7 +59,7 @@ def is_complete():
 def test_on_ray_data_a_killed_worker_and_an_interruption_lose_and_repeat_nothing(taught, classify):
     encode, held = taught.models.encode, []
 
-    async def hold_one_part(texts):
+    async def hold_one_part(texts, top):
         if any(text.text == ROWS[70]["text"] for text in texts):
             held.append(texts)
             await asyncio.Event().wait()

@@ -73,7 +73,8 @@ class TorchRuntime:
         features = batch_to_device(texts, self.model.device)
 
         def vectors() -> Array:
-            return unit(self.model(features)["sentence_embedding"].float().cpu().numpy())
+            found = self.model(features)["sentence_embedding"][:, : self.model.truncate_dim]
+            return unit(found.float().cpu().numpy())
 
         def upper(top: Any, rows: list[int]) -> Array:
             mask = features["attention_mask"][rows]

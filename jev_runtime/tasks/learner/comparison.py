@@ -89,10 +89,10 @@ class Comparison:
             self.dataset.splits[self.id].train,
         )
         unsure = np.flatnonzero(top <= np.quantile(top, UNSURE_SHARE))
-        # It is no use if the head does better on hard texts than the pool does on any, by a
-        # standard error, and the hard texts among those already asked agree.
+        # It is no use if the head does better on hard texts than the pool does on any, by two
+        # standard errors, and the hard texts among those already asked agree.
         seen = unsure[unsure < len(pool)]
-        is_behind = pool.right.mean() + 0.5 / math.sqrt(len(pool)) < right[unsure].mean()
+        is_behind = pool.right.mean() + 1 / math.sqrt(len(pool)) < right[unsure].mean()
         if is_behind and pool.right[seen].sum() <= right[seen].sum():
             return 0, 0
         sample, gains = unsure[:1], np.zeros(1, int)
