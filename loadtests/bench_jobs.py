@@ -1,6 +1,7 @@
 """The quality table: each job with no examples, with TF-IDF, quick and tuned, through HTTP.
 
 A job is a folder with `question.json`, and `train.jsonl` and `test.jsonl` of `text` and `label`.
+The shares that are automated come from `fit` with a guarantee, which holds examples out.
 """
 
 import argparse
@@ -17,7 +18,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 from sklearn.pipeline import make_pipeline, make_union
 
-from jev_runtime import Client
+from jev_runtime import Client, fit
 from jev_runtime.core.questions import Content
 from loadtests.results import table
 from tests.support.serving import LONG_DEADLINE, serving, shipped_config
@@ -44,18 +45,33 @@ class Job(NamedTuple):
         question = json.loads((folder / "question.json").read_bytes())
         return cls(question, *(Rows.read(folder / f"{part}.jsonl") for part in ("train", "test")))
 
-    def teach(self, client: Client, name: str, **settings: Any) -> None:
-        client.define(name, {"q": self.question}, **settings)
+    def teach(self, client: Client, name: str) -> None:
+        client.define(name, {"q": self.question})
         client.add_examples(name, self.train.states, {"q": self.train.labels})
 
-    def ask(self, client: Client, states: Sequence[Any], **fields: Any) -> tuple[Any, Any]:
-        """Each answer, and whether it was accepted. A state that got none counts as wrong."""
-        replies: Any = client.decide_many(states, progress=False, **fields)
-        answers = [reply.get("answers", {}).get("q", {}) for reply in replies]
-        accepted = [bool(answer.get("x_certainty", {}).get("accept")) for answer in answers]
-        return np.array([self._chosen(answer) for answer in answers]), np.array(accepted)
+    def tune(self, service: Any, name: str) -> tuple[int, float, float]:
+        """Returns the quick version, the seconds that it took, and those that tuning took."""
+        path, started = f"/v1/tasks/{name}", time.monotonic()
+        task, quick = service.http.post(f"{path}/learn", json={"tune": True}).json(), None
+        while task["state"] == "learning":
+            time.sleep(1)
+            task = service.http.get(path).json()
+            if (
+                not quick
+                and (not task["progress"] or "tun" in task["progress"]["step"])
+                and task["version"]
+            ):
+                quick = task["version"], time.monotonic() - started
+        if task["error"] or not quick:
+            raise SystemExit(f"learning failed: {task['error']}")
+        return *quick, time.monotonic() - started - quick[1]
 
-    def _chosen(self, answer: Any) -> str:
+    def ask(self, client: Client, states: Sequence[Any], **fields: Any) -> Any:
+        """Each answer. A state that got none counts as wrong."""
+        replies: Any = client.decide_many(states, progress=False, **fields)
+        return np.array([self.chosen(reply.get("answers", {}).get("q", {})) for reply in replies])
+
+    def chosen(self, answer: Any) -> str:
         if "noul" in answer:
             return "yes" if answer["noul"] > 0.5 else "no"
         if "score" in answer:
@@ -79,29 +95,29 @@ def tf_idf(job: Job) -> Any:
     return model.fit(train, job.train.labels).predict(test)
 
 
-def cells(client: Client, job: Job, options: argparse.Namespace) -> Iterator[str]:
+def automated(job: Job, max_error: float, tune: bool) -> str:
+    model = fit(*job.train, questions={"q": job.question}, max_error=max_error, tune=tune)
+    answers = [found["q"] for found in model.predict(job.test.states)]
+    pairs = zip(answers, job.test.labels, strict=True)
+    wrong = [job.chosen(a) != label for a, label in pairs if a["x_certainty"]["accept"]]
+    return f"{len(wrong) / len(answers):.0%} ({np.mean(wrong):.1%})" if wrong else "none"
+
+
+def cells(service: Any, client: Client, job: Job, options: argparse.Namespace) -> Iterator[str]:
     states, labels = job.test
     some = np.random.default_rng(0).permutation(len(states))[: options.sample]
     asked = {"questions": {"q": job.question}, "overflow": "select", "samples": 1}
-    yield scores([labels[i] for i in some], job.ask(client, [states[i] for i in some], **asked)[0])
+    yield scores([labels[i] for i in some], job.ask(client, [states[i] for i in some], **asked))
     yield scores(labels, tf_idf(job))
-    seconds = []
-    for limit in (None, options.max_error):
-        if limit == 0:
-            yield from ("", "")
-            continue
-        job.teach(client, "job", max_error=limit)
-        for tune in (False, True):
-            started = time.monotonic()
-            task = client.learn("job", progress=False, tune=tune)
-            seconds.append(time.monotonic() - started)
-            answers, accepted = job.ask(client, states, task="job")
-            wrong = (answers != np.array(labels))[accepted]
-            automated = f"{accepted.mean():.0%} ({wrong.mean():.1%})" if len(wrong) else "none"
-            unused = ", not used" * (tune and not task["tuned"])
-            yield (automated if limit else scores(labels, answers)) + unused
-        client.delete_task("job")
-    yield f"{seconds[0]:.0f}, {seconds[1]:.0f}"
+    job.teach(client, "job")
+    quick, *seconds = job.tune(service, "job")
+    yield scores(labels, job.ask(client, states, task=f"job@{quick}"))
+    is_used = client.task("job")["tuned"]
+    yield scores(labels, job.ask(client, states, task="job")) if is_used else "not used"
+    client.delete_task("job")
+    for tune in (False, True):
+        yield automated(job, options.max_error, tune) if options.max_error else ""
+    yield ", ".join(f"{one:.0f}" for one in seconds)
 
 
 def main() -> None:
@@ -118,13 +134,13 @@ def main() -> None:
     if not jobs:
         parser.error(f"{options.folder} has no such folder with a question.json")
     header = ["job", "no examples", "TF-IDF", "quick", "tuned"]
-    header += ["quick: automated (wrong)", "tuned: automated (wrong)", "seconds: quick, tuned"]
+    header += ["quick: automated (wrong)", "tuned: automated (wrong)", "seconds: quick, tuning"]
     with (
         tempfile.TemporaryDirectory() as scratch,
         serving(shipped_config(**LONG_DEADLINE), Path(scratch)) as service,
         Client(service.url) as client,
     ):
-        rows = ([name, *cells(client, job, options)] for name, job in jobs.items())
+        rows = ([name, *cells(service, client, job, options)] for name, job in jobs.items())
         table(f"Accuracy and macro-F1; automated at max_error {options.max_error:g}", header, rows)
 
 

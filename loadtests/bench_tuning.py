@@ -97,16 +97,13 @@ def rates(url: str, job: Job, sides: dict[str, list[str]], results: Results) -> 
 
 
 def run(service: Any, client: Client, job: Job, scratch: Path) -> float:
-    """Returns the seconds that learning with tuning took."""
+    """Returns the seconds that tuning took, from the quick model to a tuned one that serves."""
     results, url = Results(), service.url
-    for name in ("quick", "tuned"):
-        job.teach(client, name)
-    estimate = client.learn("quick", progress=False)["tuning_seconds"]
-    started = time.monotonic()
-    client.learn("tuned", progress=False, tune=True)
-    seconds = time.monotonic() - started
-    print(f"\nIt expected tuning to add {estimate} s.")
-    rates(url, job, {"tuned": ["tuned"], "untuned": ["quick"]}, results)
+    job.teach(client, "tuned")
+    version, before, seconds = job.tune(service, "tuned")
+    quick, estimate = [f"tuned@{version}"], client.task("tuned")["tuning_seconds"]
+    print(f"\nThe quick model took {before:.0f} s. It expected tuning to add {estimate} s.")
+    rates(url, job, {"tuned": ["tuned"], "untuned": quick}, results)
 
     many, memory = copies(client, "tuned", scratch), [memory_in_all(service.processes())]
     load_on(url, job, many, 1, 1).run(count=TASKS)
@@ -117,10 +114,10 @@ def run(service: Any, client: Client, job: Job, scratch: Path) -> float:
         "\nGB before the tasks were used, once they had been, and at the end:", np.round(memory, 2)
     )
 
-    alone = steady(load_on(url, job, ["quick"], 1, CLIENTS), 10)[0]
+    alone = steady(load_on(url, job, quick, 1, CLIENTS), 10)[0]
     service.http.post("/v1/tasks/tuned/learn", json={"tune": True})
     wait_until(lambda: (client.task("tuned")["progress"] or {}).get("step") == "tuning", 600)
-    beside = steady(load_on(url, job, ["quick"], 1, CLIENTS), 10)[0]
+    beside = steady(load_on(url, job, quick, 1, CLIENTS), 10)[0]
     client.stop_learning("tuned")
     results.compare("Requests a second", {"beside a tuning job": beside, "alone": alone})
     return seconds
@@ -136,7 +133,7 @@ def main() -> None:
         Client(service.url) as client,
     ):
         ours = run(service, client, job, Path(scratch))
-    sides = {"learn --tune": ours, "the whole encoder": whole_encoder_seconds(job)}
+    sides = {"tuning": ours, "the whole encoder": whole_encoder_seconds(job)}
     Results().compare("Seconds", sides)
 
 

@@ -57,6 +57,8 @@ def with_encoder(settings, scenario):
     return asyncio.run(run())
 
 
+@pytest.mark.system
+@pytest.mark.filterwarnings("ignore")  # the exporter's
 @pytest.mark.parametrize("family", ["modernbert", "xlm-roberta", "mpnet"])
 def test_a_plain_encoder_is_tuned_and_its_top_runs_alike_on_both_runtimes(
     family, tmp_path, monkeypatch
