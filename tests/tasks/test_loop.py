@@ -188,7 +188,8 @@ def test_a_teacher_hands_over_to_the_head_and_people_override_it(service):
     send(service, first)
     assert settled(service)["quality"]["topic"]["guarantee"]
     answers = [reply["answers"]["topic"] for reply in send(service, later)]
-    assert 55 < sum("source" in answer["x_certainty"] for answer in answers) < 80
+    assert sum("source" in answer["x_certainty"] for answer in answers) > 55
+    assert "source" not in service.answer("tax returns are due in spring", record=False)[1]
     assert [answer["choice"] for answer in answers] == [row["labels"]["topic"] for row in later]
 
     service.define(teacher=TEACHER, record=True, audit=0)
