@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage, as root in the repository's root on Debian or Ubuntu: install.sh cpu|gpu
+# Usage, as root in the repository's root on Debian or Ubuntu: install.sh cpu|gpu PYTHON_VERSION
 # The image's install steps. A virtual environment, since pip cannot replace the system's packages.
 set -eu
 packages="ca-certificates procps python3-venv wget"
@@ -7,6 +7,9 @@ packages="ca-certificates procps python3-venv wget"
 apt-get update --quiet
 DEBIAN_FRONTEND=noninteractive apt-get install --yes --quiet --no-install-recommends $packages
 rm -rf /var/lib/apt/lists/*
+
+found=$(python3 -c 'import platform; print(platform.python_version())')
+[ "$found" = "$2" ] || { echo "this image has Python $found, and every image needs $2" >&2; exit 1; }
 
 # The user cannot write bytecode there later, and every process would compile torch again.
 export PIP_NO_CACHE_DIR=1 UV_NO_CACHE=1

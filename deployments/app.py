@@ -33,6 +33,8 @@ def assemble(
 ) -> serve.Application:
     def deployment(kind: Any, replicas: Replicas, gpus: float = 0, **options: Any) -> Any:
         actor: dict[str, Any] = {"num_cpus": replicas.num_cpus, "num_gpus": gpus}
+        if kind is Encoder and gpus:
+            actor["num_cpus"] = 0  # GPU workers offer no cores, so it would wait for ever
         if kind not in (Engine, Encoder):
             actor["runtime_env"] = _with_variables(ONE_HEAP)
         defaults: dict[str, Any] = {

@@ -35,7 +35,8 @@ def tune(settings: EncoderSettings, job: Job) -> Iterator[Progress | JevError]:
 async def run_on_ray(
     settings: EncoderSettings, replicas: LearnerReplicas, job: Job
 ) -> AsyncGenerator[Progress]:
-    task: Any = tune.options(num_cpus=replicas.num_cpus, num_gpus=replicas.num_gpus)
+    cpus = 0 if replicas.num_gpus else replicas.num_cpus  # GPU workers offer no cores
+    task: Any = tune.options(num_cpus=cpus, num_gpus=replicas.num_gpus)
     reports = task.remote(settings, job)
     try:
         while report := await asyncio.wait_for(anext(reports, None), SILENT_S):

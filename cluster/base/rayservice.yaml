@@ -47,6 +47,8 @@ spec:
                   name: JEV_STORE
                   valueFrom:
                     secretKeyRef: {name: jev-store, key: url}
+                # Prometheus cannot mount this namespace's token. The network policy guards the port.
+                - &open_metrics {name: RAY_AUTH_SKIP_METRICS, value: "1"}
               resources:
                 requests: {cpu: "2", memory: 8Gi}
                 limits: {memory: 8Gi}
@@ -66,18 +68,26 @@ spec:
               - name: ray-worker
                 image: jev-serve-cpu
                 securityContext: *unprivileged
+                ports:
+                  - {name: serve, containerPort: 8000}
+                  - {name: metrics, containerPort: 8080}
                 env:
                   - *store
+                  - *open_metrics
+                  - {name: PGSSLROOTCERT, value: /etc/jev-store/ca.crt}
                   - name: JEV_API_KEYS
                     valueFrom:
                       secretKeyRef: {name: jev-keys, key: api-keys}
                   - name: HF_TOKEN
                     valueFrom:
                       secretKeyRef: {name: jev-keys, key: hf-token, optional: true}
+                  - name: JEV_REMOTE_KEY
+                    valueFrom:
+                      secretKeyRef: {name: jev-keys, key: remote-key, optional: true}
                   - {name: HF_HOME, value: /models}
                   # Ray would stop after 30 s, whatever the pod's grace period.
                   - {name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S, value: "150"}
-                # During an upgrade, a new cluster gets no traffic until its engine has loaded.
+                # During an upgrade, a new cluster gets no traffic until every part of it answers.
                 # After that a pod stays in, so that callers get a 503 and tasks still answer.
                 readinessProbe:
                   exec:
@@ -85,8 +95,9 @@ spec:
                       - sh
                       - -c
                       - >-
-                        get() { wget -q --no-proxy -T 3 -t 1 -O /dev/null "http://127.0.0.1:8000$1"; };
-                        { test -e /tmp/served || get /ready; } && touch /tmp/served && get /-/healthz
+                        get() { wget -q --no-proxy -T 3 -t 1 -O - "http://127.0.0.1:8000$1"; };
+                        { test -e /tmp/served || get /ready | grep -q '"down":\[\]'; } &&
+                        touch /tmp/served && get /-/healthz >/dev/null
                   periodSeconds: 5
                   timeoutSeconds: 8
                   failureThreshold: 1
@@ -95,6 +106,9 @@ spec:
                   limits: {memory: 10Gi}
                 volumeMounts:
                   - {name: models, mountPath: /models}
+                  - {name: store-ca, mountPath: /etc/jev-store, readOnly: true}
             volumes:
               - name: models
                 persistentVolumeClaim: {claimName: jev-models}
+              - name: store-ca
+                secret: {secretName: jev-store, optional: true, items: [{key: ca.crt, path: ca.crt}]}

@@ -43,7 +43,8 @@ applications:
           target_ongoing_requests: 24
           upscale_delay_s: 15
           downscale_delay_s: 900
-        # These start in seconds. Asking for a core keeps them off the GPU workers.
+        # These start in seconds. Asking for a core keeps them off the GPU workers, unless they
+        # have num_gpus.
         encoder:
           num_cpus: 0.5
           max_replicas: 4

@@ -47,7 +47,7 @@ ROWS = {
             "Engine replicas",
             "That take calls.",
             "short",
-            {"": f'sum(max by (pool) (ray_jev_replicas{{role="engine", {POOL}}}))'},
+            {"": f'sum(max by (pool) (ray_jev_replicas{{role="engine", {POOL}}})) or vector(0)'},
             ("below", 1),
         ),
         Panel(
@@ -267,6 +267,10 @@ def panel_json(panel: Panel) -> dict[str, Any]:
         low, high = ("green", "red") if side == "above" else ("red", "green")
         steps = [{"color": low, "value": None}, {"color": high, "value": value}]
         defaults["thresholds"] = {"mode": "absolute", "steps": steps}
+        absent = {"match": "null+nan", "result": {"text": "no data", "color": "text"}}
+        defaults["mappings"] = [{"type": "special", "options": absent}]
+    # Over a range, a single number would be the last one seen, long after the service had died.
+    when = {"instant": True, "range": False} if panel.red else {}
     return {
         "type": "stat" if panel.red else "timeseries",
         "title": panel.title,
@@ -274,7 +278,7 @@ def panel_json(panel: Panel) -> dict[str, Any]:
         "datasource": SOURCE,
         "fieldConfig": {"defaults": defaults, "overrides": []},
         "targets": [
-            {"refId": chr(ord("A") + index), "expr": query, "legendFormat": legend}
+            {"refId": chr(ord("A") + index), "expr": query, "legendFormat": legend, **when}
             for index, (legend, query) in enumerate(panel.queries.items())
         ],
     }

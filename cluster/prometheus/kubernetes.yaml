@@ -5,8 +5,6 @@ global:
 rule_files: [alerts.yaml]
 scrape_configs:
   - job_name: jev-serve
-    authorization:
-      credentials_file: /etc/jev-ray-token/auth_token  # mount the secret jev-ray-token
     kubernetes_sd_configs:
       - role: pod
         namespaces: {names: [jev]}  # where cluster/base/scraping.yaml lets it list pods
