@@ -19,7 +19,7 @@ test: export OMP_WAIT_POLICY = PASSIVE
 test: .venv/dev-tools
 	.venv/bin/pytest -m "not system" -n $(JOBS) --dist loadgroup $(ARGS)
 
-# It needs kubectl 1.27 or later, and on Debian or Ubuntu: apt-get install chromium prometheus postgresql
+# It needs kubectl 1.27 or later, and on Debian or Ubuntu: apt-get install chromium pgbouncer postgresql prometheus
 test-system: .venv/dev-tools
 	.venv/bin/pytest -m system $(ARGS)
 

@@ -23,6 +23,10 @@ T = TypeVar("T")
 
 THREADS = 4
 WAIT_S = 20  # for a lock, or for a database that has gone silent
+# PostgreSQL ends a transaction whose client has said nothing for this long. It is under WAIT_S,
+# so those who wait for a lost node's locks get them.
+IDLE_S = 15
+LONGEST_S = 600  # of one statement, and of any wait during a migration
 MIGRATION_LOCK = 0x6A6576
 logger = logging.getLogger(__name__)
 
@@ -37,12 +41,18 @@ class Database:
         # Its own threads, which a silent database cannot take from other work.
         self._threads = ThreadPoolExecutor(THREADS, "store")
         self._migrating, self._migrated = threading.Lock(), False
-        timeouts = {"connect_timeout": 3, "tcp_user_timeout": WAIT_S * 1000}
+        remote = {
+            "connect_timeout": 3,
+            "tcp_user_timeout": WAIT_S * 1000,
+            "keepalives_idle": 5,  # or a call would wait two hours for a server that is lost
+            "keepalives_interval": 5,
+            "prepare_threshold": None,  # behind a pooler, each transaction has another session
+        }
         self._engine = create_engine(
             self._url,
             pool_pre_ping=not self.is_local,
             hide_parameters=True,  # callers' text stays out of the logs
-            connect_args={"timeout": WAIT_S} if self.is_local else timeouts,
+            connect_args={"timeout": WAIT_S} if self.is_local else remote,
         )
         if self.is_local:
             event.listen(self._engine, "connect", _set_up_sqlite)
@@ -116,6 +126,8 @@ class Database:
         with self._engine.begin() as connection:
             if self.is_local:  # a read that turns into a write would fail in place of waiting
                 connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+            else:
+                _set_timeouts(connection, WAIT_S, IDLE_S)
             yield connection
 
     @contextmanager
@@ -153,6 +165,18 @@ def _set_up_sqlite(connection: sqlite3.Connection, _: object) -> None:
         connection.execute(f"PRAGMA {pragma}")
 
 
+def _set_timeouts(connection: Connection, lock_s: float, idle_s: float) -> None:
+    """For this transaction alone, since a pooler refuses or shares a session's settings."""
+    seconds = {
+        "lock_timeout": lock_s,
+        "idle_in_transaction_session_timeout": idle_s,
+        "statement_timeout": LONGEST_S,
+        "tcp_user_timeout": idle_s,
+    }
+    calls = (f"set_config('{name}', '{value}s', true)" for name, value in seconds.items())
+    connection.exec_driver_sql(f"SELECT {', '.join(calls)}")
+
+
 def _make_folder(folder: Path) -> None:
     with suppress(FileExistsError):
         folder.mkdir(0o700, parents=True)
@@ -161,7 +185,8 @@ def _make_folder(folder: Path) -> None:
 
 def _migrate(connection: Connection) -> bool:
     """Under a lock, so that of two replicas that start at once, the second finds it done."""
-    if connection.dialect.name == "postgresql":
+    if connection.dialect.name == "postgresql" and not _is_current(connection):
+        _set_timeouts(connection, LONGEST_S, LONGEST_S)
         connection.execute(text(f"SELECT pg_advisory_xact_lock({MIGRATION_LOCK})"))
     if due := not _is_current(connection):
         alembic.command.upgrade(_alembic(connection), "head")
