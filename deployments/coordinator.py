@@ -20,6 +20,8 @@ from jev_runtime.settings.application import Settings
 
 
 class Coordinator(Replica):
+    role = "coordinator"
+
     def __init__(self, settings: Settings, engines: Mapping[str, DeploymentHandle[Any]]) -> None:
         log_to_console()
         self._pools = Pools(settings, engines, Metrics(serve_metrics))

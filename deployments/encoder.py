@@ -27,6 +27,8 @@ EncoderStarter = Callable[[EncoderSettings, Reports], Awaitable[SentenceEncoder]
 
 
 class Encoder(Replica):
+    role = "encoder"
+
     async def __init__(self, settings: Settings, start: EncoderStarter) -> None:  # type: ignore[misc]
         assert settings.encoder
         self._settings, on_gpu = settings, settings.replicas.encoder.num_gpus

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from ray.serve.handle import DeploymentHandle
 
 from deployments.ray_internals import Route, replica_count, routed, waiting_calls
+from jev_runtime.core import tracing
 from jev_runtime.core.errors import CannotRead, Unavailable
 from jev_runtime.scheduling.admission import FairQueue
 from jev_runtime.scheduling.priority import is_bulk
@@ -36,10 +37,18 @@ async def as_value(work: Awaitable[T]) -> T | CannotRead | Unavailable:
 
 
 class Replica:
-    async def in_bulk(self, method: str, *arguments: Any) -> Any:
-        """Carries `is_bulk` across a call."""
-        is_bulk.set(True)
-        return await getattr(self, method)(*arguments)
+    role = "replica"  # in the names of spans
+
+    async def in_context(
+        self, bulk: bool, trace: dict[str, str], method: str, *arguments: Any
+    ) -> Any:
+        """Carries `is_bulk` and the current span across a call."""
+        is_bulk.set(bulk)
+        with tracing.span(f"{self.role}.{method}", trace or None):
+            result = await getattr(self, method)(*arguments)
+            if isinstance(result, Exception):
+                tracing.fail(type(result).__name__)
+            return result
 
 
 class Remote:
@@ -63,8 +72,8 @@ class Remote:
 
     async def call(self, method: str, *arguments: Any, route: Route = ANYWHERE) -> Any:
         """The other end of `as_value`."""
-        if is_bulk.get():
-            method, arguments = "in_bulk", (method, *arguments)
+        if (trace := tracing.headers()) or is_bulk.get():
+            method, arguments = "in_context", (is_bulk.get(), trace, method, *arguments)
         # Serve's own bound refuses bursts that would fit, yet lets turned-back calls pile up.
         with self._queue.place(self.replicas * self._each + self._queued):
             try:

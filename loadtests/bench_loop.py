@@ -184,12 +184,20 @@ async def _real(folder: Path, parts: Sequence[str], scratch: Path) -> None:
         async with aclosing(Replay(launch.url, "What is the topic of this text?")) as replay:
             if "recording" in parts:
                 await recording(replay, read_rows(folder, "banking77_train")[:700], launch)
-            if "cpu-teaching" in parts:
-                await teaching(replay, rows, "google/flan-t5-base", 250)
+        if "remote-teaching" in parts:
+            await _remote_teaching(launch.url, rows, Path(tempfile.mkdtemp(dir=scratch)))
+
+
+async def _remote_teaching(url: str, rows: list[Row], folder: Path) -> None:
+    """With one question, each read is one call to the teacher."""
+    config = shipped_config("examples/serve_remote.yaml", remote={"url": url})
+    with serving(config, folder) as front:
+        async with aclosing(Replay(front.url, "What is the topic of this text?")) as replay:
+            await teaching(replay, rows, "jev-latest", 250)
 
 
 def main() -> None:
-    parts = ["review", "teaching", "drift", "recording", "cpu-teaching", "fairness"]
+    parts = ["review", "teaching", "drift", "recording", "remote-teaching", "fairness"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", choices=parts, nargs="+", default=parts)

@@ -9,6 +9,7 @@ from typing import Any
 
 import httpx
 
+from jev_runtime.settings.application import Settings
 from loadtests import workload
 from loadtests.load import Load
 from loadtests.results import steady, table
@@ -98,7 +99,7 @@ def _both(
     with serving(config, folder, environment, START_SECONDS) as service:
         ours = reference_row(OURS, service.url, seconds)
         also(OURS, service.url)
-    with vllm_serving(config, folder, environment) as url:
+    with vllm_serving(Settings.parse(args).default_pool, folder, environment) as url:
         theirs = reference_row(THEIRS, url, seconds)
         also(THEIRS, url)
     return [ours, theirs]

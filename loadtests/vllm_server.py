@@ -1,4 +1,4 @@
-"""vLLM's own server, with the engine arguments of one of our configs."""
+"""vLLM's own server, with the engine arguments of one of our pools."""
 
 import json
 import os
@@ -7,31 +7,28 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import httpx
 
 from deployments.isolation import local_environment, scratch_folder
 from jev_runtime.engines.vllm.settings import VllmSettings
-from jev_runtime.settings.application import Settings
+from jev_runtime.settings.application import Pool
 from tests.support.serving import free_port, wait_until
 
 START_SECONDS = 3600  # the first start downloads the model
 
 
 @contextmanager
-def vllm_serving(
-    config: dict[str, Any], folder: Path, environment: dict[str, str]
-) -> Iterator[str]:
+def vllm_serving(pool: Pool, folder: Path, environment: dict[str, str]) -> Iterator[str]:
     """Gives its URL."""
-    pool = Settings.parse(config["applications"][0]["args"]).default_pool
     assert isinstance(pool.section, VllmSettings)
     arguments = pool.section.arguments()
     port, log = free_port(), folder / "vllm.log"
     command = [str(Path(sys.executable).with_name("vllm")), "serve", pool.checkpoint]
     for key, value in (arguments | {"host": "127.0.0.1", "port": port}).items():
         text = json.dumps(value) if isinstance(value, dict) else value
-        command.append(f"--{key}" if value is True else f"--{key}={text}")
+        switch = f"--{key}" if value else f"--no-{key}"
+        command.append(switch if isinstance(value, bool) else f"--{key}={text}")
     url = f"http://127.0.0.1:{port}"
 
     def is_up() -> bool:

@@ -84,9 +84,21 @@ class Unavailable(JevError):
 
     retry_after = 1.0
 
+    def after(self, seconds: float) -> Self:
+        self.retry_after = max(self.retry_after, seconds)
+        return self
+
+
+class UpstreamError(Unavailable):
+    """A remote server failed. Another of our replicas would fare no better."""
+
+
+class UpstreamDown(UpstreamError):
+    """It is out of reach or failing, and not merely set up wrongly."""
+
 
 class Overloaded(Unavailable):
-    """A queue is full."""
+    """A queue is full, or a rate limit is reached."""
 
 
 class Unreachable(Unavailable):

@@ -49,7 +49,11 @@ def check_machine(
         try:
             if checkpoint := inspect():
                 checkpoints[name] = checkpoint
-                yield Check("model", "ok", f"{model}, {gib(checkpoint.weight_bytes)} of weights")
+                found = f"{model}, {gib(checkpoint.weight_bytes)} of weights"
+                advice = "it has no safetensors or PyTorch files; name a copy that has"
+                yield Check.of("model", checkpoint.weight_bytes > 0, found, advice)
+            else:
+                yield Check("model", "ok", model)
         except JevError as error:
             yield Check("model", "fail", str(error))
 
@@ -110,7 +114,7 @@ def _cores(settings: Settings) -> Check:
     replicas = settings.replicas
     groups = [replicas.ingress, replicas.coordinator]
     groups += (pool.replicas for pool in settings.all_pools.values())
-    groups += [replicas.encoder] if settings.encoder else []
+    groups += [replicas.encoder] if settings.encoder and not replicas.encoder.num_gpus else []
     needed = sum(group.num_cpus * group.min_replicas for group in groups)
     needed += replicas.learner.count * replicas.learner.num_cpus if settings.store_url else 0
     cores = usable_cores()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
+from jev_runtime.core.answers import Usage
 from jev_runtime.core.checks import Check
 from jev_runtime.core.errors import CannotRead, Excess
 from jev_runtime.core.query import Abilities
@@ -21,6 +22,7 @@ class Reports:
 
     progress: Callable[[], None] = lambda: None  # the model has finished something
     batch: Callable[[int], None] = lambda size: None  # a forward pass held this many reads
+    call: Callable[[str, Usage], None] = lambda outcome, usage: None  # to a remote server
     in_ray: bool = False  # so that Ray can export the engine's own metrics
 
     def batch_done(self, size: int) -> None:
@@ -53,6 +55,7 @@ class EngineSettings(Section):
     """A family's section of the config. Every process loads it, so only `start` imports a model."""
 
     default_model: ClassVar[str]
+    single_replica: ClassVar[bool] = False  # for an engine that keeps count of a shared limit
 
     @abstractmethod
     async def start(self, model: str, reports: Reports) -> Engine:
@@ -74,6 +77,11 @@ class EngineSettings(Section):
     @property
     def caches_prefixes(self) -> bool:
         return False
+
+    @property
+    def longest_wait_seconds(self) -> float:
+        """That the engine may wait on something else, without having hung."""
+        return 0
 
     def inspect(self, model: str) -> Checkpoint | None:
         """Within seconds. Raises `BadSettings` if the model is out of reach, or of another kind."""

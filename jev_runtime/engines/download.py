@@ -1,9 +1,10 @@
 """Finds a model's files, in a folder or on Hugging Face."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,16 @@ from jev_runtime.core.errors import BadSettings
 MODEL_FILES = ["*.json", "*.safetensors", "*.model", "*.jinja", "*.txt"]
 # Enough to tell what kind of model it is. `prompt.py` is only looked for, never run.
 DESCRIBING_FILES = ["*config.json", "decision.json", "prompt.py"]
+OLDER_WEIGHTS = ["*pytorch_model*.bin"]  # fetched only from a repository with no others
+# Further copies of the weights, for other libraries or in another precision.
+COPIES = [
+    "consolidated*",
+    "original/*",
+    "metal/*",
+    "onnx/*",
+    "openvino/*",
+    "*.[bf][fp][13][62][.-]*",
+]
 HUB_SECONDS = 5
 
 
@@ -42,8 +53,11 @@ def model_folder(model: str, setting: str = "model", revision: str | None = None
     if Path(model).is_dir():
         return Path(model)
     with _fetching(model, setting):
-        patterns = MODEL_FILES + DESCRIBING_FILES
-        return Path(snapshot_download(model, revision=revision, allow_patterns=patterns))
+        fetch: Any = partial(snapshot_download, model, revision=revision, ignore_patterns=COPIES)
+        folder = Path(fetch(allow_patterns=MODEL_FILES + DESCRIBING_FILES))
+        if not any(folder.rglob("*.safetensors")):
+            fetch(allow_patterns=OLDER_WEIGHTS)
+        return folder
 
 
 def look_up(model: str, setting: str = "model", revision: str | None = None) -> Checkpoint:
@@ -53,7 +67,7 @@ def look_up(model: str, setting: str = "model", revision: str | None = None) -> 
 
     if Path(model).is_dir():
         return _on_disk(Path(model))
-    fetch: Any = partial(snapshot_download, model, revision=revision)
+    fetch: Any = partial(snapshot_download, model, revision=revision, ignore_patterns=COPIES)
     with _fetching(model, setting), disable_progress_bars():
         try:
             model_info(model, revision=revision, timeout=HUB_SECONDS)
@@ -65,15 +79,29 @@ def look_up(model: str, setting: str = "model", revision: str | None = None) -> 
             raise error
         folder = fetch(allow_patterns=DESCRIBING_FILES)
         files = fetch(allow_patterns=MODEL_FILES, dry_run=True)
+        if not any(file.filename.endswith(".safetensors") for file in files):
+            files += fetch(allow_patterns=OLDER_WEIGHTS, dry_run=True)
     return Checkpoint(
         Path(folder),
-        sum(file.file_size for file in files if file.filename.endswith(".safetensors")),
+        _weight_bytes({file.filename: file.file_size for file in files}),
         sum(file.file_size for file in files if file.will_download),
     )
 
 
 def _on_disk(folder: Path) -> Checkpoint:
-    return Checkpoint(folder, sum(file.stat().st_size for file in folder.rglob("*.safetensors")))
+    files = (file for file in folder.rglob("*") if file.is_file())
+    sizes = {file.relative_to(folder).as_posix(): file.stat().st_size for file in files}
+    return Checkpoint(folder, _weight_bytes(sizes))
+
+
+def _weight_bytes(sizes: Mapping[str, int]) -> int:
+    """Of the one copy that is loaded."""
+    copies = COPIES + ["model-*-of-*"] * ("model.safetensors" in sizes)
+    names = [name for name in sizes if not any(fnmatchcase(name, copy) for copy in copies)]
+    kinds = (
+        [name for name in names if fnmatchcase(name, p)] for p in ("*.safetensors", *OLDER_WEIGHTS)
+    )
+    return sum(sizes[name] for name in next(filter(None, kinds), []))
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from jev_runtime.engines.contract import EngineSettings
 _BUILT_IN = {
     "cpu": "jev_runtime.engines.t5.settings:CpuSettings",
     "vllm": "jev_runtime.engines.vllm.settings:VllmSettings",
+    "remote": "jev_runtime.engines.remote.settings:RemoteSettings",
 }
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from jev_runtime.core.errors import CannotRead, Unavailable
+from jev_runtime.core.errors import CannotRead, Overloaded, Unavailable, UpstreamError
 
 T = TypeVar("T")
 
@@ -46,6 +46,9 @@ class Supervisor:
                 raise Unavailable("the engine has hung") from None
             self.note_progress()  # it answered, if only with an error of its own
             raise Unavailable("a call inside the engine timed out") from None
+        except (Overloaded, UpstreamError):
+            self.note_progress()  # the engine itself is sound
+            raise
         except CannotRead:
             if was_idle and not self._calls:  # the model was never asked
                 self._owing_since = None

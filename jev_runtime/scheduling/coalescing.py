@@ -8,6 +8,7 @@ import contextvars
 from collections.abc import Awaitable, Callable, Sequence
 
 from jev_runtime.core.questions import Content
+from jev_runtime.core.tracing import current_span
 from jev_runtime.core.vectors import Vectors
 from jev_runtime.scheduling.admission import current_key
 from jev_runtime.scheduling.priority import is_bulk
@@ -26,6 +27,7 @@ class _Group:
         # In a context of its own, or Serve would cancel it with the first caller's request.
         context = contextvars.Context()
         context.run(current_key.set, current_key.get())
+        context.run(current_span.set, current_span.get())  # the call joins its first caller's trace
         self.call = asyncio.create_task(self._send(encode, top, before), context=context)
 
     async def _send(self, encode: Encode, top: str | None, before: "_Group | None") -> Vectors:

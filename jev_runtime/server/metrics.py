@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import product
 from typing import Any
 
-from jev_runtime.core.answers import Decision
+from jev_runtime.core.answers import Decision, Usage
 
 _SECONDS = [0.005, 0.01, 0.025, 0.05, 0.1, 0.15, 0.25, 0.4, 0.6, 1, 1.5, 2.5, 5, 10, 20, 40, 80]
 _SHARES = [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 1]
@@ -39,6 +39,8 @@ class Metrics:
         self.follow_ups = counter(
             "follow_ups", "Calls meant for the replica that holds their prefix.", "pool", "reached"
         )
+        self.remote_calls = counter("remote_calls", "Calls to remote servers.", "pool", "outcome")
+        self.remote_tokens = counter("remote_tokens", "Tokens of those calls.", "pool", "kind")
         self.retries = counter("retries", "Calls made again after a failure.", "pool")
         self.queue_depth = gauge("queue_depth", "Calls waiting or running.", "pool", "place")
         self.replicas = gauge("replicas", "Replicas that take calls.", "role", "pool")
@@ -68,6 +70,12 @@ class Metrics:
         for counter, values in series:
             for chosen in product(*values.values()):
                 record_zero(counter, dict(zip(values, chosen, strict=True)))
+
+    def count_call(self, pool: str, outcome: str, usage: Usage) -> None:
+        self.remote_calls.inc(1, {"pool": pool, "outcome": outcome})
+        for kind, count in (("input", usage.input_tokens), ("output", usage.output_tokens)):
+            if count:
+                self.remote_tokens.inc(count, {"pool": pool, "kind": kind})
 
     def count_records(self, outcome: str, count: int) -> None:
         self.records.inc(count, {"outcome": outcome})

@@ -16,6 +16,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from jev_runtime.core import tracing
 from jev_runtime.core.errors import Overloaded, RequestError, Unavailable
 from jev_runtime.protocols import jev, openai_errors
 from jev_runtime.server.metrics import Metrics
@@ -50,8 +51,13 @@ class RequestLog:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
+        headers = Headers(scope=scope)
+        with tracing.span("ingress", headers if "/v1/" in scope["path"] else None):
+            return await self._serve(scope, headers, receive, send)
+
+    async def _serve(self, scope: Scope, headers: Headers, receive: Receive, send: Send) -> None:
         # Serve sets this header unless the caller has, and returns it too.
-        id_ = Headers(scope=scope).get("x-request-id", "")
+        id_ = headers.get("x-request-id", "")
         if not _PLAIN_ID.fullmatch(id_):
             id_ = str(uuid.uuid4())
         notes: dict[str, object] = {}
@@ -77,6 +83,9 @@ class RequestLog:
         finally:
             traffic.ongoing -= 1
             route = getattr(scope.get("route"), "path", "other")
+            tracing.annotate({"http.route": route, "http.response.status_code": status}, route)
+            if status >= 500:
+                tracing.fail(str(status))
             if route not in NOT_LOGGED:
                 self._metrics.requests.inc(1, {"route": route, "status": str(status)})
                 line = {

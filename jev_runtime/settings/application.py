@@ -52,7 +52,8 @@ class _Model(Section):
         assert extra is not None
         if engine and (others := extra.keys() & set(registry.names()) - {engine}):
             raise ValueError(f"the `{min(others)}` section has no effect with engine: {engine}")
-        fields: Any = {engine: (kind := registry.settings_class(engine), kind())} if engine else {}
+        section = Field(default_factory=dict, validate_default=True)
+        fields: Any = {engine: (registry.settings_class(engine), section)} if engine else {}
         extra.update(create_model("Keys", __base__=Section, **fields).model_validate(extra))
 
 
@@ -70,6 +71,8 @@ class Pool(_Model):
         self._parse_section(self.engine)
         if (needed := self.section.gpus) > 1 and 0 < self.gpus < needed:
             raise ValueError(f"num_gpus is {self.gpus:g}, but its parallel sizes need {needed:g}")
+        if self.section.single_replica and self.replicas.max_replicas > 1:
+            raise ValueError(f"engine: {self.engine} takes one replica, which enforces its limits")
         if "escalation" in self.model_fields_set and self.escalate_to is None:
             raise ValueError("the `escalation` section has no effect without escalate_to")
         return self

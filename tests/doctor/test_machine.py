@@ -25,6 +25,7 @@ CANVAS = {
     "architectures": ["DiffusionGemmaForBlockDiffusion"],
     "quantization_config": {"quant_algo": "NVFP4"},
 }
+KNOWLINE = {"architectures": ["Qwen3_5ForConditionalGeneration"], "knowline_config": {}}
 D3 = {"format_version": 1, "codes": ["A", "B"], "temperature": 1, "prompt": "d3"}
 
 
@@ -141,7 +142,7 @@ def test_vllm_is_missing(here, monkeypatch):
     [
         ({"config": {"architectures": ["Qwen3ForCausalLM"]}}, {}, "vllm.autoregressive: true"),
         ({}, {"vllm": {"autoregressive": True}}, "is a diffusion model"),
-        ({}, {"vllm": {"decision_model": True}}, "is not a d3 model"),
+        ({}, {"vllm": {"decision_model": True}}, "is not a decision model"),
         ({"decision_config": D3}, {}, "vllm.decision_model: true"),
         (
             {"decision_config": D3 | {"attention_mode": "noncausal_full_attention"}},
@@ -152,6 +153,10 @@ def test_vllm_is_missing(here, monkeypatch):
         ({"decision_config": D3 | {"prompt": None}}, {"engine": "cpu"}, "names no prompt"),
         ({"decision_config": D3 | {"format_version": 2}}, {"engine": "cpu"}, "format_version"),
         ({"joint_head_config": {}}, {"vllm": {"autoregressive": True}}, "a Clef decision model"),
+        ({"judge_config": {}}, {"vllm": {"decision_model": True}}, "neither jev-serve nor vLLM"),
+        ({"config": KNOWLINE}, {"vllm": {"autoregressive": True}}, "a KnowLine decision model"),
+        ({"config": KNOWLINE}, {"engine": "cpu"}, "vllm.decision_model: true"),
+        ({"config": {"baseten_modeling_overrides": {}}}, {}, "a slot decision model"),
         ({"config": []}, {}, "is not DiffusionGemma"),
         ({"config": 7}, {}, "no readable config.json"),
     ],
@@ -167,6 +172,49 @@ def test_d1_is_told_from_the_chat_model_that_it_was_made_of(here):
     assert here.trouble(vllm={"autoregressive": True}) == ""
     (here.model / "prompt.py").touch()
     assert "a d1 decision model" in here.trouble(vllm={"autoregressive": True})
+
+
+@pytest.mark.parametrize(
+    "copy",
+    [
+        "consolidated.safetensors",
+        "model.fp16.safetensors",
+        "original/model.safetensors",
+        "model-00001-of-00002.safetensors",
+        "pytorch_model.bin",
+    ],
+)
+def test_a_second_copy_of_the_weights_is_not_counted(here, copy):
+    (here.model / copy).parent.mkdir(exist_ok=True)
+    (here.model / copy).write_bytes(b"weights")
+    assert download.look_up(str(here.model)).weight_bytes == 18 << 30
+
+
+def test_a_model_needs_weights_of_some_kind(here):
+    (here.model / "model.safetensors").rename(here.model / "pytorch_model.bin")
+    assert download.look_up(str(here.model)).weight_bytes == 18 << 30
+    (here.model / "pytorch_model.bin").unlink()
+    assert "no safetensors or PyTorch files" in here.trouble()
+
+
+@pytest.mark.parametrize("weights", ["model.safetensors", "pytorch_model.bin"])
+def test_one_copy_of_the_weights_is_fetched(tmp_path, monkeypatch, weights):
+    def fetch(_, revision, **patterns):
+        offered = ["config.json", "consolidated.safetensors", "pytorch_model.bin", weights]
+        for name in huggingface_hub.utils.filter_repo_objects(offered, **patterns):
+            (tmp_path / name).touch()
+        return tmp_path
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", fetch)
+    assert sorted(os.listdir(download.model_folder("some/model"))) == ["config.json", weights]
+
+
+@pytest.mark.parametrize(("free", "jobs"), [(4, "1"), (20, "2"), (900, "4")])
+def test_no_more_compilers_start_than_memory_holds(monkeypatch, free, jobs):
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.setattr(requirements.psutil, "virtual_memory", lambda: Mock(available=free << 30))
+    requirements.set_up_compiler()
+    assert os.environ["MAX_JOBS"] == jobs
 
 
 def test_a_model_out_of_reach_fails_unless_it_was_downloaded(here, monkeypatch):

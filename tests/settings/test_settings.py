@@ -18,7 +18,7 @@ def vllm(constrained=False, **engine_args):
     ("args", "message"),
     [
         ({}, "`engine` is required"),
-        ({"engine": "gpu"}, "args.engine: Input should be 'cpu' or 'vllm'"),
+        ({"engine": "gpu"}, "args.engine: Input should be 'cpu' or 'vllm' or 'remote'"),
         ({"engine": "cpu", "reads": {"auto_mx": 2}}, "args.reads.auto_mx: unknown key"),
         ({"engine": "cpu", "reads": {"samples": 0}}, "args.reads.samples: Input should be 'auto'"),
         ({"engine": "cpu", "reads": {"joint": True}}, "reads.joint: the cpu engine cannot"),

@@ -1,4 +1,4 @@
-"""A d3 decision model with the real architecture and tiny random weights."""
+"""Decision models with their real architecture and tiny random weights."""
 
 import json
 import string
@@ -13,11 +13,34 @@ from tests.support.ticket import QUESTIONS, TICKET
 
 VISION = ["<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"]
 CODES = list(string.ascii_uppercase)
+CHAT_TEMPLATE = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "<|im_start|>assistant\n"
+)
 
 
 def build_d3(folder, layer_types=("full_attention",) * 2, **decision):
-    """vLLM's wheel has no CPU kernels for the real model's `linear_attention` layers."""
     tokenizer = _tokenizer()
+    _save(folder, transformers.Qwen3_5Model, tokenizer, layer_types)
+    save_file({"weight": torch.randn(len(CODES), 64) / 2}, folder / "readout.safetensors")
+    keys = {"format_version": 1, "codes": CODES, "temperature": 1.7, "prompt": "d3"}
+    keys["token_ids"] = tokenizer.convert_tokens_to_ids(CODES)
+    (folder / "decision_config.json").write_text(json.dumps(keys | decision))
+    return folder
+
+
+def build_knowline(folder):
+    """A chat model's architecture, with the key that marks it and 255 labels of one token."""
+    tokenizer = _tokenizer()
+    tokenizer.add_tokens([f" {first}{second}" for second in ("", *CODES[:9]) for first in CODES])
+    tokenizer.chat_template = CHAT_TEMPLATE
+    kind = transformers.Qwen3_5ForConditionalGeneration
+    _save(folder, kind, tokenizer, ("full_attention",) * 2, knowline_config={})
+    return folder
+
+
+def _save(folder, kind, tokenizer, layer_types, **keys):
+    """vLLM's wheel has no CPU kernels for the real models' `linear_attention` layers."""
     start, end, image, video = tokenizer.convert_tokens_to_ids(VISION)
     config = transformers.Qwen3_5Config(
         text_config={
@@ -52,20 +75,16 @@ def build_d3(folder, layer_types=("full_attention",) * 2, **decision):
         vision_end_token_id=end,
         image_token_id=image,
         video_token_id=video,
+        **keys,
     )
     torch.manual_seed(1)
-    model = transformers.Qwen3_5Model(config)
+    model = kind(config)
     # At the default scale the last token would hardly depend on the rest of the prompt.
     for name, weight in model.named_parameters():
         if weight.ndim > 1 and "visual" not in name:
             torch.nn.init.normal_(weight, std=0.2)
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
-    save_file({"weight": torch.randn(len(CODES), 64) / 2}, folder / "readout.safetensors")
-    keys = {"format_version": 1, "codes": CODES, "temperature": 1.7, "prompt": "d3"}
-    keys["token_ids"] = tokenizer.convert_tokens_to_ids(CODES)
-    (folder / "decision_config.json").write_text(json.dumps(keys | decision))
-    return folder
 
 
 def pipeline_answers(folder):

@@ -12,7 +12,7 @@ from vllm import SamplingParams
 from jev_runtime import background
 from jev_runtime.engines.contract import Reports
 from jev_runtime.engines.vllm.core import VllmCore
-from jev_runtime.engines.vllm.requirements import put_tools_on_path
+from jev_runtime.engines.vllm.requirements import set_up_compiler
 from tests.support.serving import ROOT
 
 # What we build and `vllm serve` does not, from the same arguments. docs/gpus.md says why.
@@ -74,7 +74,7 @@ def test_what_vllm_selects_for_each_gpu_and_how_that_differs_from_vllm_serve(
 
 def test_ninja_is_found_without_activating_the_environment(monkeypatch):
     monkeypatch.setitem(os.environ, "PATH", "/nowhere")
-    put_tools_on_path()
+    set_up_compiler()
     assert shutil.which("ninja")
 
 

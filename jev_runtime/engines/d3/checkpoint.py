@@ -22,9 +22,16 @@ class D3Config(BaseModel):
 
 def d3_config(checkpoint: Checkpoint) -> D3Config | None:
     """None for an ordinary model. Raises `BadSettings` for a decision model of another family."""
-    if family := _other_family(checkpoint):
-        raise _refusal(family)
+    if family := family_read_by_vllm(checkpoint):
+        raise BadSettings(
+            f"args.model: it is a {family} decision model, "
+            "so it needs engine: vllm with vllm.decision_model: true"
+        )
+    if checkpoint.has("judge_config.json"):
+        raise _refusal("JEV")
     if not checkpoint.has(CONFIG_FILE):
+        if checkpoint.has("decision.json"):
+            raise _refusal("transformers-format")
         return None
     try:
         config = D3Config.model_validate_json((checkpoint.folder / CONFIG_FILE).read_bytes())
@@ -40,20 +47,26 @@ def d3_config(checkpoint: Checkpoint) -> D3Config | None:
     return config
 
 
-def _other_family(checkpoint: Checkpoint) -> str | None:
-    architectures = checkpoint.config.get("architectures") or []
+def family_read_by_vllm(checkpoint: Checkpoint) -> str | None:
+    """Several have a chat model's architecture, and differ only in a file or a key."""
+    config = checkpoint.config
+    architectures = config.get("architectures") or []
     signs = {
         "Clef": checkpoint.has("joint_head_config.json"),
         "d1": "Lfm2VlForConditionalGeneration" in architectures and checkpoint.has("prompt.py"),
-        "JEV": checkpoint.has("judge_config.json"),
-        "slot": bool(checkpoint.config.get("modeling_overrides")),
-        "transformers-format": checkpoint.has("decision.json") and not checkpoint.has(CONFIG_FILE),
+        "Kanana": "KananaVDecideModel" in architectures,
+        "KnowLine": config.get("knowline_config") is not None,
+        "Nemotron": "NemotronForDecision" in architectures,
+        "slot": any(
+            config.get(f"{maker}modeling_overrides") is not None for maker in ("", "baseten_")
+        )
+        or any(str(name).endswith("ForSlotDecision") for name in architectures),
     }
     return next((family for family, found in signs.items() if found), None)
 
 
 def _refusal(family: str) -> BadSettings:
     return BadSettings(
-        f"args.model: it is a {family} decision model, which needs a prompt that jev-serve "
-        "does not write; of trained decision models, only the d3 family is served"
+        f"args.model: it is a {family} decision model, which needs a prompt that neither "
+        "jev-serve nor vLLM writes"
     )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from jev_runtime.core.questions import Context, Option, Question
+from jev_runtime.engines.chat_questions import full_instructions
 from jev_runtime.engines.draws import Order
 from jev_runtime.engines.text import TextEncoder
 
@@ -18,10 +19,8 @@ _NOUL_TEXTS = {"yes": "Yes / true", "no": "No / false"}
 def d3_prompt(
     encoder: TextEncoder, codes: Sequence[str], context: Context, question: Question, order: Order
 ) -> list[int]:
-    # The prompt has no place for instructions or earlier answers, so they lead the question.
-    given = question.given and f"Already answered:\n{question.given.text}"
     own = question.instructions.text or "Choose the best matching option."
-    asked = "\n".join(filter(None, (context.instructions.text, given or "", own)))
+    asked = full_instructions(context, question, own)
     options = "\n".join(
         f"{code}: {_option_text(question, question.options[index])}"
         for code, index in zip(codes, order, strict=False)

@@ -8,6 +8,7 @@ from typing import Any
 from jev_runtime.core.errors import CannotRead
 from jev_runtime.core.questions import Context, Question
 from jev_runtime.core.reads import MAX_LOGPROB_IDS, Ask, RawAsk
+from jev_runtime.engines.chat_questions import question_block
 from jev_runtime.engines.contract import check_fit
 from jev_runtime.engines.draws import noise_token, option_order, question_seed, state_seed
 from jev_runtime.engines.text import text_encoder
@@ -19,7 +20,6 @@ from jev_runtime.engines.vllm.chat_prompt import (
     JOINT_REPLY,
     GemmaPrompter,
     Prompter,
-    question_block,
 )
 from jev_runtime.engines.vllm.pictures import Picture, PictureEncoder
 

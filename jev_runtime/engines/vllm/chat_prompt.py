@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from jev_runtime.core.questions import Context, Option, Question
-from jev_runtime.engines.draws import Order
+from jev_runtime.core.questions import Context, Question
+from jev_runtime.engines.chat_questions import unlabelled_block
 from jev_runtime.engines.text import TextEncoder
 from jev_runtime.engines.vllm.chat_frame import ChatFrame, Turn
 from jev_runtime.engines.vllm.pictures import Picture, PictureEncoder
@@ -39,7 +39,7 @@ class Prompter(ABC):
 
     def _unlabelled(self, questions: Sequence[Question]) -> list[list[int]]:
         """Labels change from read to read. Sorted, so that the caller's order is no matter."""
-        return list(map(self.encode, sorted(set(map(_unlabelled_block, questions)))))
+        return list(map(self.encode, sorted(set(map(unlabelled_block, questions)))))
 
     def _turns(
         self, blocks: Sequence[list[int]], after_state: Sequence[list[int]] = ()
@@ -84,36 +84,3 @@ class PlainPrompter(Prompter):
     def thought_prompt(self, questions: Sequence[Question]) -> list[int]:
         blocks = [*self._unlabelled(questions), self._encoder.markup(THINK_ALOUD)]
         return self._frame.wrap(self._turns(blocks))
-
-
-def question_block(
-    question: Question, order: Order, labels: Sequence[str], number: int | None
-) -> str:
-    """`labels` has one label for each place; `number` is the line on a joint canvas."""
-    heading = "Question:" if number is None else f"Question {number}:"
-    lines = [f"Already answered:\n{question.given.text}\n"] if question.given else []
-    if question.instructions or number is not None:
-        lines.append(f"{heading} {question.instructions.text}".rstrip())
-    for label, index in zip(labels, order, strict=True):
-        text = _option_text(question, question.options[index])
-        # Indented, so that an option's second line cannot pass for another option.
-        lines.append(f"{label}: {text}".replace("\n", "\n  ") if text else label)
-
-    if question.kind == "noul":
-        lines.append(f"Reply with just {labels[0]} or {labels[1]}.")
-    else:
-        label_kind = "number" if labels[0].isdigit() else "letter"
-        target = "level" if question.kind == "score" else "option"
-        lines.append(f"Reply with just the best {target}'s {label_kind}.")
-    return "\n".join(lines)
-
-
-def _unlabelled_block(question: Question) -> str:
-    texts = (_option_text(question, option) or option.name for option in question.options)
-    return "\n- ".join([f"Question: {question.instructions.text}", *texts])
-
-
-def _option_text(question: Question, option: Option) -> str:
-    if question.kind != "choice":
-        return option.description.text
-    return f"{option.name} - {option.description.text}" if option.description else option.name

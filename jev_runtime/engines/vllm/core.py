@@ -56,7 +56,7 @@ def engine_config(model: str, given: dict[str, Any]) -> VllmConfig:
 
 class VllmCore:
     def __init__(self, llm: AsyncLLM, reports: Reports) -> None:
-        self._llm, self._reports = llm, reports
+        self.llm, self.reports = llm, reports
         config = llm.model_config
         self.tokenizer = llm.get_tokenizer()
         self.vocabulary_size: int = config.get_vocab_size()
@@ -98,7 +98,7 @@ class VllmCore:
     ) -> list[Any]:
         if shared := self._prefix_to_warm([prompt for prompt, _ in requests]):
             await self.generate(shared, SamplingParams(max_tokens=1), (), cache_salt)
-        return await self._in_turn(
+        return await self.in_turn(
             partial(self.generate, *request, pictures, cache_salt) for request in requests
         )
 
@@ -110,18 +110,16 @@ class VllmCore:
         async def one(prompt: list[int]) -> tuple[list[float], Usage]:
             rendered = await self._render(prompt, [], cache_salt)
             parameters = PoolingParams(task="classify", use_activation=False)
-            with _our_errors():
-                outputs = [
-                    o async for o in self._llm.encode(rendered, parameters, uuid.uuid4().hex)
-                ]
-            self._reports.progress()
+            with our_errors():
+                outputs = [o async for o in self.llm.encode(rendered, parameters, uuid.uuid4().hex)]
+            self.reports.progress()
             if not outputs or outputs[-1].error or not outputs[-1].outputs.data.numel():
                 raise Unavailable("vLLM gave up on a read")
             return outputs[-1].outputs.data.tolist(), usage_of(outputs[-1], 1)
 
         if shared := self._prefix_to_warm(prompts):
             await one(shared)
-        return await self._in_turn(partial(one, prompt) for prompt in prompts)
+        return await self.in_turn(partial(one, prompt) for prompt in prompts)
 
     async def think(
         self,
@@ -148,20 +146,20 @@ class VllmCore:
         if pictures and self._image_id is not None:
             prompt, shown = for_vllm(prompt, pictures, self._image_id)
         rendered = await self._render(prompt, shown, cache_salt)
-        with _our_errors():
-            async for so_far in self._llm.generate(rendered, parameters, uuid.uuid4().hex):
+        with our_errors():
+            async for so_far in self.llm.generate(rendered, parameters, uuid.uuid4().hex):
                 output = so_far
-                self._reports.progress()
+                self.reports.progress()
         if output.outputs[0].finish_reason in ("abort", "error"):
             raise Unavailable("vLLM gave up on a read")
         return output
 
     async def check_health(self) -> None:
-        with _our_errors():
-            await self._llm.check_health()
+        with our_errors():
+            await self.llm.check_health()
 
     def close(self) -> None:
-        self._llm.shutdown()
+        self.llm.shutdown()
 
     def _prefix_to_warm(self, prompts: Sequence[list[int]]) -> list[int]:
         """Reads that start together share attention's blocks, but not a recurrent layer's state."""
@@ -171,15 +169,15 @@ class VllmCore:
         shared = [one for one, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
         return shared if len(shared) >= LEAST_WARMED_TOKENS else []
 
-    async def _in_turn(self, reads: Iterable[Callable[[], Awaitable[T]]]) -> list[T]:
+    async def in_turn(self, reads: Iterable[Callable[[], Awaitable[T]]]) -> list[T]:
         # vLLM serves in order of arrival, so a bulky round must not queue all of its reads.
         window = asyncio.Semaphore(self._window)
 
-        async def in_turn(read: Callable[[], Awaitable[T]]) -> T:
+        async def one(read: Callable[[], Awaitable[T]]) -> T:
             async with window:
                 return await read()
 
-        return await gather_or_cancel(map(in_turn, reads))
+        return await gather_or_cancel(map(one, reads))
 
     async def _render(self, tokens: list[int], shown: list[Picture], salt: str | None) -> Any:
         prompt: dict[str, Any] = {"prompt_token_ids": tokens, "cache_salt": salt}
@@ -190,7 +188,7 @@ class VllmCore:
         try:
             # Without skip_mm_cache, a read that is cancelled here would leave vLLM's two
             # processes at odds over which images have been sent, which kills the engine.
-            return await self._llm.renderer.process_for_engine_async(
+            return await self.llm.renderer.process_for_engine_async(
                 prompt, time.time(), skip_mm_cache=True
             )
         except (ValueError, VLLMClientError) as error:
@@ -202,7 +200,7 @@ def usage_of(output: Any, output_tokens: int) -> Usage:
 
 
 @contextmanager
-def _our_errors() -> Iterator[None]:
+def our_errors() -> Iterator[None]:
     try:
         yield
     except VLLMServerError as error:

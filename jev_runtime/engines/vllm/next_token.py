@@ -6,6 +6,7 @@ from typing import Any
 
 from jev_runtime.core.questions import Context, Question
 from jev_runtime.core.reads import Ask
+from jev_runtime.engines.chat_questions import question_block
 from jev_runtime.engines.contract import check_fit
 from jev_runtime.engines.draws import (
     distinct_orders,
@@ -13,7 +14,7 @@ from jev_runtime.engines.draws import (
 from jev_runtime.engines.text import text_encoder
 from jev_runtime.engines.vllm.chat_frame import ChatFrame
 from jev_runtime.engines.vllm.chat_labels import Labels, Slot
-from jev_runtime.engines.vllm.chat_prompt import PlainPrompter, question_block
+from jev_runtime.engines.vllm.chat_prompt import PlainPrompter
 from jev_runtime.engines.vllm.pictures import Picture
 
 OPEN_THINK, CLOSE_THINK = "<think>", "</think>"

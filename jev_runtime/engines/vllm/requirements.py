@@ -11,6 +11,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from jev_runtime.core.checks import Check, gib
 from jev_runtime.engines.download import Checkpoint
 from jev_runtime.engines.gpus import Gpu
@@ -19,10 +21,14 @@ CANVAS_ARCHITECTURE = "DiffusionGemmaForBlockDiffusion"
 LEAST_CAPABILITY, BFLOAT16_CAPABILITY, FP8_CAPABILITY = 7.5, 8.0, 8.9
 LEAST_DRIVER = {12: 525, 13: 580}  # by CUDA's major version
 WORKING_BYTES = 4 << 30  # an estimate of the least for activations and a small KV cache
+MOST_COMPILERS, COMPILER_BYTES = 4, 8 << 30
 
 
-def put_tools_on_path() -> None:
-    """vLLM turns FlashInfer off unless it finds `ninja`, which lies beside this Python."""
+def set_up_compiler() -> None:
+    # Left alone, FlashInfer starts an nvcc for each core, and each takes up to 8 GiB.
+    jobs = min(MOST_COMPILERS, psutil.virtual_memory().available // COMPILER_BYTES)
+    os.environ.setdefault("MAX_JOBS", str(max(1, jobs)))
+    # vLLM turns FlashInfer off unless it finds `ninja`, which lies beside this Python.
     own, path = str(Path(sys.executable).parent), os.environ.get("PATH", "")
     if own not in path.split(os.pathsep):
         os.environ["PATH"] = f"{own}{os.pathsep}{path}"

@@ -12,7 +12,7 @@ from jev_runtime.core.checks import Check
 from jev_runtime.core.errors import BadSettings
 from jev_runtime.core.query import ALL_FEATURES, Abilities
 from jev_runtime.engines.contract import Engine, EngineSettings, Reports
-from jev_runtime.engines.d3.checkpoint import d3_config
+from jev_runtime.engines.d3.checkpoint import d3_config, family_read_by_vllm
 from jev_runtime.engines.download import Checkpoint, look_up, model_folder
 from jev_runtime.engines.gpus import Gpu
 from jev_runtime.engines.vllm import requirements
@@ -89,15 +89,21 @@ class VllmSettings(EngineSettings):
 
     async def start(self, model: str, reports: Reports) -> Engine:
         os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
-        requirements.put_tools_on_path()
-        decision = d3_config(self.inspect(model))
+        requirements.set_up_compiler()
+        checkpoint = self.inspect(model)
         from jev_runtime.engines.d3.engine import D3Engine
         from jev_runtime.engines.vllm.canvas_engine import CanvasEngine
         from jev_runtime.engines.vllm.core import VllmCore
         from jev_runtime.engines.vllm.next_token_engine import NextTokenEngine
 
+        if family_read_by_vllm(checkpoint):
+            from jev_runtime.engines.vllm.strategy_engine import StrategyEngine
+
+            # Some of these families generate, and some pool.
+            arguments = self.arguments() | {"runner": self.engine_args.get("runner", "auto")}
+            return await StrategyEngine.start(VllmCore.start(model, arguments, reports))
         core = VllmCore.start(model, self.arguments(), reports)
-        if decision:
+        if decision := d3_config(checkpoint):
             return D3Engine(core, decision)
         if self.autoregressive:
             return NextTokenEngine(core)
@@ -140,13 +146,15 @@ class VllmSettings(EngineSettings):
         return self
 
     def _check_kind(self, checkpoint: Checkpoint) -> None:
+        if self.decision_model and family_read_by_vllm(checkpoint):
+            return
         decision = d3_config(checkpoint)
         found = (checkpoint.config.get("architectures") or ["the model"])[0]
         is_canvas = found == requirements.CANVAS_ARCHITECTURE
         if decision and not self.decision_model:
             raise BadSettings("args.model: it is a d3 model, so set vllm.decision_model: true")
         if self.decision_model and not decision:
-            raise BadSettings(f"args.vllm.decision_model: {found} is not a d3 model")
+            raise BadSettings(f"args.vllm.decision_model: {found} is not a decision model")
         if decision and decision.attention_mode != "causal" and self.caches_prefixes:
             raise BadSettings(
                 "args.model: it reads its prompt in both directions, so a cached prefix would "

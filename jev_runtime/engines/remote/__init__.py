@@ -1,0 +1,1 @@
+"""A pool on someone else's server, over HTTP."""
