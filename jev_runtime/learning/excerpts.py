@@ -1,6 +1,6 @@
 """How much of a long text the encoder reads. The n-gram model always reads all of it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 from sklearn.linear_model import RidgeCV
@@ -16,7 +16,7 @@ OUTLIER = 3  # times the median length. Such texts would take most of the trial'
 
 
 class LengthTrial:
-    """Encode `states` at each of `lengths`, and `choose`. A length of None is the whole text."""
+    """Encode the states that are `due` at each length, and `choose`. None is the whole text."""
 
     def __init__(self, dataset: Dataset) -> None:
         trained = [split.train.places for split in dataset.splits.values()]
@@ -34,12 +34,24 @@ class LengthTrial:
         options = max(len(split.names) for split in dataset.splits.values())
         count = min(MOST_ROWS, max(USUAL_ROWS, ROWS_AN_OPTION * options, len(places) // 10))
         self._places, self._dataset = places[usual][:count], dataset
-        self.states: Sequence[Content] = [dataset.texts[place] for place in self._places]
+        chosen = [dataset.texts[place] for place in self._places]
+        self.due: dict[int | None, list[Content]] = {}
+        self._rows: dict[int | None, list[int]] = {}
+        # A short text is the same at several lengths, and is encoded once.
+        row_of: dict[Content, int] = {}
+        for length in self.lengths:
+            by_excerpt = {state.excerpt(length): state for state in chosen}
+            if new := [state for excerpt, state in by_excerpt.items() if excerpt not in row_of]:
+                self.due[length] = new
+            self._rows[length] = [row_of.setdefault(s.excerpt(length), len(row_of)) for s in chosen]
 
     def choose(self, vectors: Mapping[int | None, Array]) -> int | None:
         """The shortest that is within a standard error of the best."""
-        errors = {length: self._errors(vectors[length]) for length in self.lengths}
-        best = min(errors.values(), key=np.mean, default=np.zeros(0))
+        if not self.due:
+            return None
+        every = np.concatenate([vectors[length] for length in self.due])
+        errors = {length: self._errors(every[rows]) for length, rows in self._rows.items()}
+        best = min(errors.values(), key=np.mean)
         near = (
             length
             for length, found in errors.items()

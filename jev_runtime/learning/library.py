@@ -71,7 +71,7 @@ def fit(
     def encode(some: Sequence[Content], length: int | None, top: Top | None = None) -> Vectors:
         return encoder.encode([state.excerpt(length) for state in some], top)
 
-    length = trial.choose({n: encode(trial.states, n).rows for n in trial.lengths})
+    length = trial.choose({n: encode(states, n).rows for n, states in trial.due.items()})
     vectors, top = encode(dataset.texts, length), None
     fitted = fit_encoded(dataset, vectors, encoder.name, encoder.languages, length)
     if tune and (plan := plan_tuning(fitted, request.tune_seconds or limits.tuning_seconds)):

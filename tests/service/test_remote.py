@@ -122,7 +122,7 @@ def test_a_task_answers_by_itself_while_its_pool_asks_for_a_pause(front, provide
     provider.replies.append(web.Response(status=429, headers={"Retry-After": "900"}))
     refused = front.post("Hello", {"q": TEAM})
     assert (refused.status_code, int(refused.headers["Retry-After"]) > 800) == (429, True)
-    rows, path = topics.examples(60), "/v1/tasks/pets"
+    rows, path = topics.labelled(60), "/v1/tasks/pets"
     front.http.put(path, json={"questions": {"topic": topics.TOPIC}}).raise_for_status()
     front.http.post(f"{path}/examples", json={"examples": rows}).raise_for_status()
     front.http.post(f"{path}/learn", json={}).raise_for_status()

@@ -54,7 +54,7 @@ class Run:
 
     async def _choose_length(self, dataset: Dataset) -> int | None:
         trial, step = await asyncio.to_thread(LengthTrial, dataset), "choosing how much to read"
-        found = {n: await self.sources.vectors(trial.states, n, step=step) for n in trial.lengths}
+        found = {n: await self.sources.vectors(due, n, step=step) for n, due in trial.due.items()}
         return await asyncio.to_thread(trial.choose, {n: v.rows for n, v in found.items()})
 
     def _fit(self, dataset: Dataset, vectors: Vectors, length: int | None) -> Fitted:

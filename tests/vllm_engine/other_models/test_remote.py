@@ -6,6 +6,10 @@ from transformers import AutoTokenizer
 from tests.support.ticket import QUESTIONS, REFUND, TICKET, distribution, many_options
 
 
+def each_read(answer):
+    return [p for read in answer.get("x_reads", ()) for p in read.values()] or distribution(answer)
+
+
 # Our engine tokenizes a state apart from the question, and a server both at once. So a chat model's
 # prompts are the same tokens only without a state.
 @pytest.mark.parametrize(
@@ -14,15 +18,15 @@ from tests.support.ticket import QUESTIONS, REFUND, TICKET, distribution, many_o
     ids=["openai", "jev"],
 )
 def test_a_remote_pool_matches_the_local_engine(service, remote, model, state, instructions):
-    fields = {"model": model, "samples": 2, "instructions": instructions}
+    fields = {"model": model, "samples": 2, "instructions": instructions, "explain": True}
     ours = service.ask(state, QUESTIONS, **fields)
     theirs = remote.decide(state, QUESTIONS, **fields)
     assert theirs["usage"]["input_tokens"] == ours["usage"]["input_tokens"]
     assert [answer["x_certainty"]["reads"] for answer in theirs["answers"].values()] == [2, 2, 1]
     for id_, answer in ours["answers"].items():
-        expected = distribution(answer)
+        expected = each_read(answer)
         assert max(expected) - min(expected) > 0.02, "an even split would hide a wrong read"
-        assert distribution(theirs["answers"][id_]) == pytest.approx(expected, abs=5e-3)
+        assert each_read(theirs["answers"][id_]) == pytest.approx(expected, abs=5e-3)
 
 
 def test_a_family_that_vllm_reads_gets_its_own_prompt_and_text_stays_text(
