@@ -15,7 +15,7 @@ from typing import Any
 from tqdm import tqdm
 
 from deployments.isolation import local_environment, scratch_folder
-from jev_runtime.cli.classify.backfill_parts import read_parts, write_part
+from jev_runtime.cli.classify.backfill_parts import read_parts, unify_parts, write_part
 from jev_runtime.cli.classify.backfill_plan import SUCCESS, Backfill
 from jev_runtime.cli.classify.runs import Summary
 from jev_runtime.cli.text import echo
@@ -69,6 +69,7 @@ def run(job: Backfill, address: str | None, workers: int) -> None:
                 total.add(report)
                 parts += bool(report.rows)
                 bar.update(report.rows)
+    unify_parts(job.output)
     earlier = f", beside {job.parts_done} from before" * bool(job.parts_done)
     total.show(f"{job.output} in {parts} parts{earlier}")
     if total.failures:

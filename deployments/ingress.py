@@ -65,3 +65,4 @@ class Ingress(BuildsItsApp):
         self._backend.record_gauges()
         if self._decider.tasks:
             self._metrics.tasks_loaded.set(len(self._decider.tasks.cache))
+            self._metrics.store_up.set(int(self._decider.tasks.store.database.is_up))

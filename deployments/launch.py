@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from deployments.isolation import local_environment, scratch_folder
+from deployments.supervision import supervise
 from jev_runtime.core.checks import Check
 from jev_runtime.core.errors import JevError
 
@@ -29,6 +30,8 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
     with scratch_folder() as scratch:
+        if not options.check:
+            supervise(Path(scratch))
         os.environ.update(local_environment(Path(scratch)), **NO_IDLE_WORKERS)
         # Only now, because Ray reads its environment as it is imported.
         from deployments import config_file, local_run

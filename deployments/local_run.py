@@ -21,13 +21,12 @@ from deployments.config_file import ConfigFile
 from deployments.logs import hide_ray_notices
 from deployments.memory import release_memory
 from deployments.ray_internals import applications, call_every_replica, deploy
+from deployments.supervision import STOP_SIGNALS
 from jev_runtime.core.errors import BadSettings, JevError
 from jev_runtime.server.examples import SYSTEM_ONE
 from jev_runtime.settings.application import Settings
 from jev_runtime.settings.keys import KEYS_VARIABLE
 from jev_runtime.tasks.store.database import Database
-
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def run(config: ConfigFile, scratch: Path) -> None:

@@ -23,7 +23,7 @@ from jev_runtime.core.reads import Ask, Read, ReadSet, Round
 from jev_runtime.core.vectors import Array, Vectors
 from jev_runtime.engines.contract import Reports
 from jev_runtime.engines.encoder.settings import EncoderSettings
-from jev_runtime.files.outputs import chunks
+from jev_runtime.files.arrow import chunks
 from jev_runtime.server import request_log
 from jev_runtime.server.app import build_api
 from jev_runtime.server.decider.decider import Decider

@@ -34,7 +34,7 @@ async def export_decisions(
             spool.seek(0)
             return map(json.loads, spool)
 
-        write_table(output, list(columns), rows, {})
+        write_table(output, list(columns), rows)
     return count
 
 

@@ -22,9 +22,10 @@ from jev_runtime.cli.targets import max_miss_option, target_option, with_targets
 from jev_runtime.cli.task_text import task_heading, task_lines, version_line
 from jev_runtime.cli.text import echo
 from jev_runtime.client.async_client import AsyncClient
-from jev_runtime.files.labelled import examples_in
+from jev_runtime.files.labelled import LabelReader
 from jev_runtime.files.outputs import check_output, replacing
 from jev_runtime.files.question_file import read_questions
+from jev_runtime.files.teaching import examples_in, questions_for
 
 KEPT = ("instructions", "max_error", "max_miss", "record", "teacher", "audit")
 
@@ -34,6 +35,9 @@ KEPT = ("instructions", "max_error", "max_miss", "record", "teacher", "audit")
 @file_options
 @click.option("--task", required=True, metavar="NAME", help="Made if it does not exist.")
 @label_option
+@click.option("--tags/--no-tags", default=None, help="Whether a cell may hold several tags.")
+@click.option("--option", multiple=True, help="An option to add, such as NA; may be repeated.")
+@click.option("--dry-run", is_flag=True, help="Show how the labels are read, and store nothing.")
 @click.option("--max-error", type=SHARE, help="Guarantee this error rate among accepted answers.")
 @max_miss_option
 @target_option
@@ -55,10 +59,12 @@ def learn(
 ) -> None:
     """Teaches a task from labelled rows.
 
-    Without --questions, each label column becomes a choice between its values.
+    Without --questions, each label column's values become a question's options.
     """
     if (minutes := options["tune_minutes"]) and not options["tune"]:
         raise click.UsageError("--tune-minutes goes with --tune")
+    if options["questions"] and (options["option"] or options["tags"] is not None):
+        raise click.UsageError("--questions has the options, so leave out --option and --tags")
     tuning = {"tune": options["tune"], "tune_seconds": minutes and 60 * minutes}
     name, file = options["task"], input_file(options)
     given = read_questions(options["questions"]) if options["questions"] else None
@@ -66,7 +72,12 @@ def learn(
 
     async def work(client: AsyncClient) -> Any:
         before: Any = next((task for task in await client.tasks() if task["name"] == name), {})
-        asked, examples = examples_in(file, given, before.get("questions", {}))
+        reader, existing = LabelReader(file), before.get("questions", {})
+        asked = given or questions_for(reader, existing, options["tags"], options["option"])
+        examples, found = examples_in(reader, asked)
+        echo(*(_counts_line(id_, asked[id_]["type"], own) for id_, own in found.items()), err=True)
+        if options["dry_run"]:
+            return None
         # What the command does not say is kept as the task has it.
         kept: dict[str, Any] = {
             key: before[key] for key in KEPT if before and before[key] is not False
@@ -89,8 +100,14 @@ def learn(
 
     if_stopped = f" `jev-serve tasks show {name}` says whether the service is still learning,"
     if_stopped += f" and `jev-serve tasks stop {name}` ends that."
-    echo(*task_lines(run(options, work, if_stopped)))
-    echo("", f'Use it with "model": "task:{name}", or with `jev-serve classify --task {name}`.')
+    if task := run(options, work, if_stopped):
+        echo(*task_lines(task))
+        echo("", f'Use it with "model": "task:{name}", or with `jev-serve classify --task {name}`.')
+
+
+def _counts_line(id_: str, kind: str, counts: dict[str, int]) -> str:
+    listed = ", ".join(f"{name!r} ({count})" for name, count in counts.items())
+    return f"{id_}, a {'yes/no question' if kind == 'noul' else kind}: {listed}"
 
 
 @click.group(invoke_without_command=True)

@@ -17,7 +17,9 @@ from jev_runtime.client.classifier import Classifier
 from jev_runtime.client.columns import TOP, Columns
 from jev_runtime.client.connection import Connection, Document
 from jev_runtime.core.errors import BadInput, InvalidRequest, RequestError, Unavailable, clip
-from jev_runtime.files.frames import Frame, TextColumn, labelled_states, list_of
+from jev_runtime.files.frames import Frame, TextColumn, labelled_frame, list_of, plain
+from jev_runtime.files.labelled import LabelReader
+from jev_runtime.files.teaching import examples_in
 from jev_runtime.protocols.fields import TASK_PREFIX, names_task
 from jev_runtime.protocols.jev import SystemOneResponse, request_body
 from jev_runtime.protocols.tasks import TaskFields
@@ -56,7 +58,7 @@ class AsyncClient:
         self, /, state: Any, questions: Any = None, **fields: Any
     ) -> SystemOneResponse:
         """Takes `task`, or any field of `POST /v1/systemone`, and returns that route's reply."""
-        body = request_body(state, questions, **fields)
+        body = request_body(plain(state), questions, **fields)
         return cast(SystemOneResponse, await self._connection.request("POST", SINGLE, body))
 
     async def decide_many(
@@ -159,8 +161,13 @@ class AsyncClient:
     async def add_examples(
         self, name: str, states: Iterable[Any], labels: Mapping[str, Any]
     ) -> int:
-        """`labels` has a column for each question, with None for no label. Returns the new ones."""
-        return (await self.upload(name, labelled_states(states, labels), progress=False))["new"]
+        """`labels` has a column for each question, which is read as a file's would be.
+
+        Returns how many are new. A label that is no option refuses them all.
+        """
+        reader, task = LabelReader(labelled_frame(states, labels)), await self.task(name)
+        found = examples_in(reader, task["questions"], strict=True)
+        return (await self.upload(name, found.examples, progress=False))["new"]
 
     async def upload(
         self, name: str, examples: Sequence[Document], progress: bool = True
@@ -223,7 +230,7 @@ class AsyncClient:
         return list((await self._call(name, "GET", f"/review?{query}"))["items"])
 
     async def feedback(self, decision_id: str, labels: Labels) -> None:
-        body = json.dumps({"decision_id": decision_id, "labels": labels}).encode()
+        body = json.dumps({"decision_id": decision_id, "labels": plain(labels)}).encode()
         await self._connection.request("POST", "/v1/feedback", body)
 
     async def _call(

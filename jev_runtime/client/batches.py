@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from jev_runtime.client.connection import Connection, Document, state_error
 from jev_runtime.core.errors import JevError, RequestError
-from jev_runtime.files.outputs import json_text
+from jev_runtime.files.cells import json_text
 
 SINGLE, BATCH = "/v1/systemone", "/v1/systemone/batch"
 MOST_STATES, MOST_BYTES = 128, 1 << 20

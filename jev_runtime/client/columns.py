@@ -11,7 +11,7 @@ from jev_runtime.client.replies import mark_truncated
 from jev_runtime.core.answers import answer_probability, likeliest
 from jev_runtime.core.errors import BadInput
 from jev_runtime.core.questions import Question
-from jev_runtime.files.outputs import json_text
+from jev_runtime.files.cells import json_text
 from jev_runtime.files.question_file import questions_of
 from jev_runtime.protocols.fields import names_task
 

@@ -11,7 +11,7 @@ from tqdm import tqdm
 from jev_runtime.client.batches import Batches
 from jev_runtime.client.connection import Connection, Document
 from jev_runtime.core.errors import BadInput, RequestError, Unavailable, Unreachable
-from jev_runtime.files.outputs import json_text
+from jev_runtime.files.cells import json_text
 
 Numbered = tuple[int, Any]  # a row's number, and its state or a `BadInput` in place of one
 

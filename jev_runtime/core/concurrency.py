@@ -1,11 +1,22 @@
-"""Running a round's reads side by side."""
+"""Running work side by side, and ending what nobody waits for."""
 
 import asyncio
+import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 
 K = TypeVar("K")
 T = TypeVar("T")
+
+# Cancelling a task does not reach the thread that it waits for, but that thread has its context.
+cancelled = ContextVar[threading.Event | None]("cancelled", default=None)
+
+
+def raise_if_cancelled() -> None:
+    """For long work in a thread to call now and then."""
+    if (event := cancelled.get()) and event.is_set():
+        raise asyncio.CancelledError
 
 
 async def gather_or_cancel(reads: Iterable[Awaitable[T]]) -> list[T]:

@@ -10,8 +10,8 @@ from pathlib import Path
 from statistics import fmean, mode
 
 from jev_runtime.core.errors import BadInput
-from jev_runtime.files.grid import Record, find_header, table_of, top_of
-from jev_runtime.files.table import Hints, Table, listed
+from jev_runtime.files.grid import find_header, table_of, top_of
+from jev_runtime.files.table import Grid, Hints, Record, Table, listed
 
 DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 NO_DELIMITER = "\x1f"
@@ -26,7 +26,14 @@ def read_delimited(path: Path, encoding: str, hints: Hints) -> Table:
     tops = {delimiter: top_of(read(delimiter, False)) for delimiter in (*DELIMITERS, NO_DELIMITER)}
     if not tops[NO_DELIMITER]:
         raise BadInput(f"{path} is empty")
-    delimiter = _choose(tops, "\t" if path.suffix.lower() in (".tsv", ".tab") else ",", hints)
+    with path.open(encoding=encoding) as file:
+        declared = _EXCEL_HINT.fullmatch(file.readline(20).removeprefix("\ufeff"))
+    if declared and declared[1] != '"':
+        tops[delimiter := declared[1]] = top_of(read(declared[1], False))
+        if not tops[delimiter]:
+            raise BadInput(f"{path} is empty")
+    else:
+        delimiter = _choose(tops, "\t" if path.suffix.lower() in (".tsv", ".tab") else ",", hints)
     names = find_header(tops[delimiter], hints).cells
     spaced = len(names) > 1 and all(name.startswith(" ") for name in names[1:])
     top = top_of(read(delimiter, spaced))
@@ -41,7 +48,12 @@ def read_delimited(path: Path, encoding: str, hints: Hints) -> Table:
             f"{path}: {first} make one row, since a quoted cell spans them{others}. "
             "If its quotes are just text, use --no-quotes."
         )
-    return table_of(records, header, width, DELIMITERS.get(delimiter, "one column"))
+    if delimiter == NO_DELIMITER:
+        kind, delimiter = "one column", ","
+    else:
+        kind = DELIMITERS.get(delimiter, f"separated by {delimiter!r}")
+    grid = Grid(records, header.number, width, delimiter=delimiter, encoding=encoding)
+    return table_of(grid, header, kind, ".tsv" if delimiter == "\t" else ".csv")
 
 
 def _choose(tops: Mapping[str, list[Record]], usual: str, hints: Hints) -> str:
@@ -65,15 +77,18 @@ def _choose(tops: Mapping[str, list[Record]], usual: str, hints: Hints) -> str:
             is_usual = delimiter == usual and not is_prose
             # The right delimiter is the one that the quotes stand next to, so few are left over.
             quotes = sum(cell.count('"') for record in top for cell in record.cells)
-            merits[delimiter] = (named, begins_wide, even, -quotes, -header.number, is_usual, width)
+            # A title may hold a delimiter, but the lines below it then split otherwise.
+            has_header = begins_wide and (named or even == 1 or (even > 0.5 and not is_prose))
+            merit = even, -quotes, -header.number, is_usual, width, begins_wide
+            merits[delimiter] = (named, has_header, *merit)
 
     best = max(merits, key=merits.__getitem__, default=None)
-    named, begins_wide, even, *_ = merits[best] if best else (False, False, 0)
+    named, _, even, *_, begins_wide = merits[best] if best else (False, False, 0, False)
     first, *rest = tops[NO_DELIMITER]
     if best and not begins_wide and hints.header_line is None:
         # The first line is a title, or else the header of a single column that holds `best`.
         set_apart = rest and rest[0].number > first.number + first.lines
-        worded = best == usual and len(str(first.cells[0]).split()) > 1
+        worded = len(str(first.cells[0]).split()) > 1 and (best == usual or even == 1)
         if first.holds(hints.wanted) and not (named and even > 0.9):
             return NO_DELIMITER
         if first.holds(hints.wanted) or not (named or set_apart or worded):

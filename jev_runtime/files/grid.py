@@ -1,32 +1,13 @@
 """A grid of cells, from a CSV file or a sheet: which line is its header, and which are rows."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any
 
 from jev_runtime.core.errors import BadInput
-from jev_runtime.files.table import Hints, Row, Table, is_blank, listed, normalised
+from jev_runtime.files.table import Grid, Hints, Record, Row, Table, is_blank, listed
 
 HEADER_WITHIN = 50  # lines from the top
-
-
-@dataclass(frozen=True, slots=True)
-class Record:
-    """A line of a grid, before the header is known."""
-
-    number: int
-    cells: Sequence[Any]
-    error: str | None = None
-    lines: int = 1  # a quoted cell may hold line breaks
-
-    @property
-    def filled(self) -> set[int]:
-        return {place for place, cell in enumerate(self.cells) if not is_blank(cell)}
-
-    def holds(self, wanted: Sequence[str]) -> bool:
-        return bool(wanted) and set(map(normalised, wanted)) <= set(map(normalised, self.cells))
 
 
 def top_of(records: Iterable[Record]) -> list[Record]:
@@ -66,10 +47,9 @@ def find_header(top: Sequence[Record], hints: Hints) -> Record:
     return header
 
 
-def table_of(
-    records: Callable[[], Iterator[Record]], header: Record, width: int, kind: str
-) -> Table:
-    """Cells past `width` are an error in their row. `kind` describes the file."""
+def table_of(grid: Grid, header: Record, kind: str, suffix: str) -> Table:
+    """Cells past the grid's width are an error in their row. `kind` describes the file."""
+    records, width = grid.records, grid.width
     names = [*header.cells, *[None] * (width - len(header.cells))]
 
     def role(record: Record) -> str:
@@ -84,20 +64,23 @@ def table_of(
             else "row"
         )
 
-    count, used, lines = 0, header.filled, defaultdict[str, list[int]](list)
+    count, last, used, lines = 0, 0, header.filled, defaultdict[str, list[int]](list)
     for record in records():
         if (found := role(record)) == "row":
-            count += 1
+            count, last = count + 1, record.number
             used |= record.filled
             if record.lines > 1:
                 lines["rows of several lines"].append(record.number)
         else:
             lines[found].append(record.number)
     places: dict[str, int] = {}
+    repeats: dict[str, list[str]] = {}
     for place in sorted(place for place in used if place < width):
-        name = f"column_{place + 1}" if is_blank(names[place]) else str(names[place])
+        name = given = f"column_{place + 1}" if is_blank(names[place]) else str(names[place])
         while name in places:
             name = f"{name}_{place + 1}"
+        if name != given:
+            repeats.setdefault(given, []).append(name)
         places[name] = place
 
     def rows() -> Iterator[Row]:
@@ -113,4 +96,5 @@ def table_of(
         for found in ("header", "title", "blank", "rows of several lines")
         if lines[found]
     ]
-    return Table(list(places), count, rows, "; ".join([kind, *parts]))
+    gaps = sorted(n for n in (*lines["blank"], *lines["header"]) if header.number < n < last)
+    return Table(list(places), count, rows, "; ".join([kind, *parts]), suffix, repeats, gaps, grid)

@@ -18,6 +18,7 @@ class InputFile:
     state_columns: list[str]
     label_columns: dict[str, str]  # by question id
     first_number: int | None = None  # if labels are numbers, the first option's
+    is_whole_row: bool = False  # nobody has named the state's columns
 
     @classmethod
     def open(
@@ -26,11 +27,12 @@ class InputFile:
         """`hints.wanted` names the state's columns. Without any, they are all but the labels."""
         table = open_table(path, replace(hints, wanted=[*hints.wanted, *labels.values()]))
         label_columns = {id_: table.column(column) for id_, column in labels.items()}
-        others = [column for column in table.columns if column not in label_columns.values()]
+        taken = {n for name in label_columns.values() for n in (name, *table.repeats.get(name, ()))}
+        others = [column for column in table.columns if column not in taken]
         state_columns = list(dict.fromkeys(map(table.column, hints.wanted))) or others
-        if leaked := set(state_columns) & set(label_columns.values()):
+        if leaked := set(state_columns) & taken:
             raise BadInput(f"{leaked.pop()!r} cannot be both the state and a label")
-        return cls(path, table, state_columns, label_columns, first_number)
+        return cls(path, table, state_columns, label_columns, first_number, not hints.wanted)
 
     def state(self, row: Row) -> Any:
         """Or a `BadInput` that says why the row has none."""

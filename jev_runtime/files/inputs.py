@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from jev_runtime.core.errors import BadInput
+from jev_runtime.files.annotations import FASTTEXT_START, read_fasttext
 from jev_runtime.files.delimited import read_delimited
 from jev_runtime.files.encodings import encoding_of
 from jev_runtime.files.json_rows import read_json
@@ -60,8 +62,10 @@ def _open(path: Path, hints: Hints) -> Table:
         return _guarded(path, "Parquet", partial(_read_parquet, path))
     encoding = encoding_of(path, hints.encoding)
     with path.open(encoding=encoding) as text:
-        looks_like_json = text.read(100).lstrip("\ufeff \t\n").startswith('{"')
-    if looks_like_json or path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
+        start = text.read(300).lstrip("\ufeff \t\n")
+    if FASTTEXT_START.match(start):
+        return read_fasttext(path, encoding)
+    if start.startswith('{"') or path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
         return read_json(path, encoding, hints.wanted)
     return read_delimited(path, encoding, hints)
 
@@ -78,11 +82,17 @@ def _guarded(path: Path, kind: str, read: Callable[[], Table]) -> Table:
 def _read_parquet(path: Path) -> Table:
     import pyarrow.parquet
 
-    def rows() -> Iterator[Row]:
-        with pyarrow.parquet.ParquetFile(path) as file:
-            listed = (cells for batch in file.iter_batches(1024) for cells in batch.to_pylist())
-            yield from (Row(number, cells) for number, cells in enumerate(listed, 1))
+    # Spark's timestamps, read as nanoseconds, would wrap around after the year 2262.
+    opened = partial(pyarrow.parquet.ParquetFile, path, coerce_int96_timestamp_unit="us")
 
-    schema = pyarrow.parquet.read_schema(path)
-    types = dict(zip(schema.names, schema.types, strict=True))
-    return Table(schema.names, sum(1 for _ in rows()), rows, "Parquet", types)
+    def batches() -> Iterator[Any]:
+        with opened() as file:
+            yield from file.iter_batches(1024)
+
+    def rows() -> Iterator[Row]:
+        listed = (cells for batch in batches() for cells in batch.to_pylist())
+        return (Row(number, cells) for number, cells in enumerate(listed, 1))
+
+    with opened() as file:
+        columns = file.schema_arrow.names
+    return Table(columns, sum(1 for _ in rows()), rows, "Parquet", ".parquet", batches=batches)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from jev_runtime.core.errors import BadInput
+from jev_runtime.files.annotations import from_label_studio, is_label_studio
 from jev_runtime.files.table import Row, Table, listed, normalised
 
 
@@ -31,6 +32,11 @@ def read_json(path: Path, encoding: str, wanted: Sequence[str]) -> Table:
             values = _rows_in(values[0], wanted, path)
         numbered = [_json_row(number, value) for number, value in enumerate(values, 1)]
         rows, account = numbered.__iter__, "JSON"
+    suffix = ".json" if account == "JSON" else ".jsonl"
+    first = next(rows(), None) or first
+    if first and is_label_studio(first.cells) and not first.cells.keys() >= set(wanted or [""]):
+        flat = list(map(from_label_studio, rows()))
+        rows, account = flat.__iter__, "Label Studio's JSON"
     count, last, blank, columns = 0, 0, list[int](), dict[str, Any]()
     for row in rows():
         blank += range(last + 1, row.number)
@@ -42,9 +48,8 @@ def read_json(path: Path, encoding: str, wanted: Sequence[str]) -> Table:
             if first and first.error
             else f"{path} is empty"
         )
-    return Table(
-        list(columns), count, rows, account + (f"; blank: {listed(blank)}" if blank else "")
-    )
+    account += f"; blank: {listed(blank)}" if blank else ""
+    return Table(list(columns), count, rows, account, suffix)
 
 
 def _whole_json(text: str) -> list[Any]:

@@ -1,23 +1,26 @@
-"""A file's rows with known answers: their labels as options, and as a task's examples."""
+"""A table's rows with known answers: each label as an option, with an account of what was not."""
 
-import json
 import logging
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from jev_runtime.core.errors import BadInput
-from jev_runtime.core.questions import MAX_TASK_OPTIONS, Question, option_names
+from jev_runtime.core.errors import BadInput, InvalidRequest
+from jev_runtime.core.questions import Question, option_names
+from jev_runtime.files.annotations import VERDICT, rejected_in
+from jev_runtime.files.cells import text_of
 from jev_runtime.files.input_file import InputFile
-from jev_runtime.files.labels import holds_tags, label_key, match_labels, tags_in
-from jev_runtime.files.outputs import json_text, text_of
-from jev_runtime.files.question_file import questions_of
-from jev_runtime.files.table import Row, is_missing
+from jev_runtime.files.label_cells import LabelColumn, Repeated
+from jev_runtime.files.labels import match_labels
+from jev_runtime.files.table import Row, is_missing, listed, normalised, quoted
 
 Truth = int | list[int] | None  # an option, a set's tags, or no label
 
+_LABEL_NAME = re.compile(r"\b(labels?|true|truth|gold|target|annotat\w*|predict\w*)\b")
+LEAST_ROWS = 5  # for each of a column's values, before it can be said to give the label away
 logger = logging.getLogger(__name__)
 
 
@@ -28,115 +31,122 @@ class Labelled:
     unmatched: dict[str, Counter[str]]
 
 
-def read_labels(file: InputFile, questions: Mapping[str, Question]) -> Labelled:
-    if unknown := file.label_columns.keys() - questions.keys():
-        raise BadInput(f"--label {min(unknown)}: the questions are {', '.join(questions)}")
-    rows = list(file.table.rows())
-    truths, unmatched = {}, {}
-    for id_, column in file.label_columns.items():
-        cells = [row.cells.get(column) for row in rows]
-        truths[id_], unmatched[id_] = _truths(file, id_, questions[id_], cells)
-    kept = [i for i in range(len(rows)) if any(t[i] is not None for t in truths.values())]
-    truths = {id_: [truth[i] for i in kept] for id_, truth in truths.items()}
-    return Labelled([rows[i] for i in kept], truths, unmatched)
+class LabelReader:
+    """Its notices say what becomes of each row that it leaves out."""
+
+    def __init__(self, file: InputFile) -> None:
+        self.file, rows = file, list(file.table.rows())
+        if broken := [row for row in rows if row.error]:
+            where = listed([row.number for row in broken])
+            logger.warning(f"Leaving out {where}, which cannot be read: {broken[0].error}"[:400])
+        self._rows = [row for row in rows if not row.error]
+        if VERDICT not in file.label_columns.values() and (rejected := rejected_in(self._rows)):
+            logger.warning(f"Leaving out {len(rejected)} rows whose {VERDICT!r} is not 'accept'.")
+            numbers = {row.number for row in rejected}
+            self._rows = [row for row in self._rows if row.number not in numbers]
+        if file.is_whole_row and len(file.state_columns) > 1:
+            self._check_state_columns()
+
+    def column(self, id_: str, options: Sequence[str] = ()) -> LabelColumn:
+        return LabelColumn(self.file.label_columns[id_], self._cells(id_), options)
+
+    def read(self, questions: Mapping[str, Question], strict: bool = False) -> Labelled:
+        """A label that is no option leaves its row out. If `strict`, it is refused."""
+        if unknown := self.file.label_columns.keys() - questions.keys():
+            raise BadInput(f"labels for {min(unknown)!r}: the questions are {', '.join(questions)}")
+        truths, unmatched = {}, {}
+        for id_ in self.file.label_columns:
+            truths[id_], unmatched[id_] = self._truths(id_, questions[id_], strict)
+        kept = [i for i in range(len(self._rows)) if any(t[i] is not None for t in truths.values())]
+        truths = {id_: [truth[i] for i in kept] for id_, truth in truths.items()}
+        return Labelled([self._rows[i] for i in kept], truths, unmatched)
+
+    def _cells(self, id_: str) -> list[Any]:
+        name = self.file.label_columns[id_]
+        if others := self.file.table.repeats.get(name):
+            return [Repeated(map(row.cells.get, (name, *others))) for row in self._rows]
+        return [row.cells.get(name) for row in self._rows]
+
+    def _truths(
+        self, id_: str, question: Question, strict: bool
+    ) -> tuple[list[Truth], Counter[str]]:
+        """Each row's truth, and the labels that match no option."""
+        names, is_set = option_names(question), question.kind == "set"
+        labels = (column := self.column(id_, names)).labels(is_set)
+        if not is_set:  # two labels are no answer to a question that takes one
+            labels = [one and ["; ".join(one)] for one in labels]
+        counts = Counter(chain(*filter(None, labels)))
+        options = match_labels(question, counts, id_, self.file.first_number)
+        unmatched = Counter({label: n for label, n in counts.items() if label not in options})
+        if unmatched and strict:
+            message = f"{min(unmatched)[:40]!r} is not one of {quoted(names)}"
+            raise InvalidRequest.at(("labels", id_), message)
+        strays = _counted(unmatched)
+        if any(label.isdigit() for label in unmatched) and self.file.first_number is None:
+            strays += ". If numbers count the options in their order, add --labels-from 0, or 1"
+        if not options and not strict:
+            raise BadInput(f"no label in {column.name!r} is an option of {id_!r}. {strays}")
+        if strays:
+            logger.warning(f"{id_}: leaving out rows whose label matches no option: {strays}")
+        if column.is_by_place:
+            logger.warning(f"{id_}: taking the places of each list to be {quoted(names)}.")
+        _report_empty(id_, column, labels)
+        spellings = Counter(options.values())
+        merged = {label: names[i] for label, i in options.items() if spellings[i] > 1}
+        _report_merged(id_, merged, counts)
+
+        def truth(given: list[str] | None) -> Truth:
+            if given is None or not options.keys() >= set(given):
+                return None
+            found = sorted({options[name] for name in given})
+            return found if is_set else found[0]
+
+        return list(map(truth, labels)), unmatched
+
+    def _check_state_columns(self) -> None:
+        """Another label among them would give the answer away, and be missing from real texts."""
+        columns = self.file.state_columns
+        for name in columns:
+            is_named = _LABEL_NAME.search(normalised(name))
+            if is_named or any(self._determines(name, id_) for id_ in self.file.label_columns):
+                raise BadInput(
+                    f"the column {name!r} looks like a label, and would be read as part of the "
+                    "text; name the columns to read with --text-column"
+                )
+        logger.warning(f"Reading {quoted(columns)} as the text. --text-column names others.")
+
+    def _determines(self, name: str, id_: str) -> bool:
+        found = defaultdict[str, set[str]](set)
+        for row, label in zip(self._rows, self._cells(id_), strict=True):
+            if not is_missing(label):
+                found[text_of(row.cells.get(name))].add(text_of(label))
+        is_short = all(len(value) <= 60 for value in found)
+        few = 1 < len(found) <= len(self._rows) / LEAST_ROWS
+        return is_short and few and all(len(labels) == 1 for labels in found.values())
 
 
-def _truths(
-    file: InputFile, id_: str, question: Question, cells: Sequence[Any]
-) -> tuple[list[Truth], Counter[str]]:
-    """Each cell's truth, and the labels that match no option."""
-    if is_set := question.kind == "set":
-        known = set(map(label_key, option_names(question)))
-        labels = [tags_in(cell, known) for cell in cells]
-    else:
-        labels = [[] if is_missing(cell) else [text_of(cell)] for cell in cells]
-    options = match_labels(question, set(chain(*labels)), id_, file.first_number)
-    unmatched = Counter(label for label in chain(*labels) if label not in options)
-    listed = ", ".join(f"{label[:40]!r} ({n})" for label, n in unmatched.most_common(10))
-    if any(label_key(label).isdigit() for label in unmatched) and file.first_number is None:
-        listed += ". If numbers count the options in their order, add --labels-from 0, or 1"
-    if not options:
-        raise BadInput(f"no label in {file.label_columns[id_]!r} is an option of {id_!r}. {listed}")
-    if listed:
-        logger.warning(f"{id_}: leaving out rows whose label matches no option: {listed}")
-    if (blank := sum(map(is_missing, cells))) and is_set:
-        logger.warning(f"{id_}: taking {blank} empty cells to mean that no tag applies.")
-    elif blank:
-        logger.warning(f"{id_}: leaving out {blank} rows without a label.")
-
-    def truth(names: list[str]) -> Truth:
-        if not options.keys() >= set(names):
-            return None
-        found = sorted({options[name] for name in names})
-        return found if is_set else next(iter(found), None)
-
-    return list(map(truth, labels)), unmatched
-
-
-def examples_in(
-    file: InputFile, given: dict[str, Any] | None, existing: dict[str, Any]
-) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    """A task's questions and examples. Unless questions are `given`, labels extend `existing`."""
-    asked = given or _questions_from_values(file, existing)
-    return asked, _examples(file, questions_of(asked))
-
-
-def _questions_from_values(file: InputFile, existing: dict[str, Any]) -> dict[str, Any]:
-    """A choice, or a set, of each label column's values. One made so before gains the new ones."""
-    asked = dict(existing)
-    for id_, column in file.label_columns.items():
-        cells = [row.cells.get(column) for row in file.table.rows() if not row.error]
-        cells = [cell for cell in cells if not is_missing(cell)]
-        if id_ not in asked and holds_tags(cells):
-            logger.warning(f"{id_}: cells of {column!r} hold several tags, so it is a set.")
-            asked[id_] = {"type": "set", "criteria": {}}
-        question = asked.get(id_, {"type": "choice", "criteria": {}})
-        if question.keys() != {"type", "criteria"} or question["type"] not in ("choice", "set"):
-            continue
-        if question["type"] == "set":
-            known = set(map(label_key, question["criteria"]))
-            values = Counter(tag for cell in cells for tag in tags_in(cell, known))
-        else:
-            values = Counter(text_of(cell).strip() for cell in cells)
-        names = {label_key(name): name for name in question["criteria"]}
-        for value, _ in values.most_common():  # of several spellings, the commonest
-            names.setdefault(label_key(value), value)
-        if not 2 <= len(names) <= MAX_TASK_OPTIONS:
-            raise BadInput(
-                f"it takes 2 to {MAX_TASK_OPTIONS} options, and {column!r} gives {len(names)}"
-            )
-        new = sorted(set(names.values()) - question["criteria"].keys())
-        asked[id_] = question | {"criteria": question["criteria"] | dict.fromkeys(new)}
-    return asked
-
-
-def _examples(file: InputFile, questions: Mapping[str, Question]) -> list[dict[str, Any]]:
-    labelled = read_labels(file, questions)
-    names = {id_: option_names(question) for id_, question in questions.items()}
-    examples: dict[str, dict[str, Any]] = {}
-    left_out, conflicts = [], []
-    for place, row in enumerate(labelled.rows):
-        found = ((id_, truths[place]) for id_, truths in labelled.truths.items())
-        labels = {id_: _named(truth, names[id_]) for id_, truth in found if truth is not None}
-        if isinstance(state := file.state(row), BadInput):
-            left_out.append(f"row {row.number}: {state}")
-            continue
-        state = json.loads(json_text(state).encode(errors="replace"))
-        earlier = examples.setdefault(json.dumps(state), {"state": state, "labels": {}})["labels"]
-        if any(earlier.get(id_, label) != label for id_, label in labels.items()):
-            conflicts.append(row.number)
-        earlier |= labels
-    if left_out:
-        logger.warning(f"Leaving out {len(left_out)} rows, such as {left_out[0][:300]}")
-    if conflicts:
+def _report_empty(id_: str, column: LabelColumn, labels: Sequence[list[str] | None]) -> None:
+    if column.without_value:
         logger.warning(
-            f"{len(conflicts)} rows repeat an earlier text with another label, such as row "
-            f"{conflicts[0]}. The later label counts."
+            f"{id_}: leaving out labels that mean no value: {_counted(column.without_value)}. "
+            "If one is an option, name it with --option."
         )
-    if not examples:
-        raise BadInput("no row has both a text and a label")
-    return list(examples.values())
+    if (blank := labels.count(None) - column.without_value.total()) > 0:
+        logger.warning(f"{id_}: leaving out {blank} rows without a label.")
+    if blank := labels.count([]):
+        logger.warning(f"{id_}: taking {blank} empty cells to mean that no tag applies.")
 
 
-def _named(truth: int | list[int], names: list[str]) -> str | list[str]:
-    return [names[tag] for tag in truth] if isinstance(truth, list) else names[truth]
+def _report_merged(id_: str, options: Mapping[str, str], counts: Counter[str]) -> None:
+    merged = [
+        f"{label[:40]!r} ({counts[label]}) as {name[:40]!r}"
+        for label, name in options.items()
+        if label != name
+    ]
+    if merged:
+        more = f", and {len(merged) - 10} more" * (len(merged) > 10)
+        logger.warning(f"{id_}: reading {', '.join(merged[:10])}{more}.")
+
+
+def _counted(labels: Counter[str]) -> str:
+    return ", ".join(f"{label[:40]!r} ({n})" for label, n in labels.most_common(10))

@@ -1,87 +1,108 @@
-"""Matches labels, as people write them, to a question's options."""
+"""Which labels are the same, and which option each means."""
 
-import ast
-import json
+import difflib
 import logging
 import re
-from collections.abc import Container, Sequence
-from contextlib import suppress
-from typing import Any
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from itertools import combinations
 
 from jev_runtime.core.questions import Question, option_names
-from jev_runtime.files.outputs import text_of
-from jev_runtime.files.table import is_missing, normalised
 
-_YES, _NO = ("yes", "y", "true", "t", "1"), ("no", "n", "false", "f", "0")
-_WHOLE = re.compile(r"(-?\d+)(?:[.,]0*)?")
-SEPARATORS = "\n;|,"
+YES, NO = ("yes", "true", "y", "t", "1", "1.0"), ("no", "false", "n", "f", "0", "0.0")
+_WHOLE = re.compile(r"(0|-?[1-9]\d*)(?:[.,]0+)?")
+_JOINER = re.compile(r"(?<=[^\W_])_(?=[^\W_])|(?<=[^\W\d_])-(?=[^\W\d_])")
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\xad"))
+LIKENESS, RARER = 0.8, 3  # a typo is this like an option that is so many times as common
 logger = logging.getLogger(__name__)
 
 
-def match_labels(
-    question: Question, labels: set[str], id_: str, first_number: int | None = None
-) -> dict[str, int]:
-    """The option of each label that has exactly one. `first_number` is that of the first option."""
-    names = option_names(question)
-    keys = list(map(label_key, names))
-    known = {key: index for index, key in enumerate(keys) if keys.count(key) == 1}
-    for words in (_YES, _NO):
-        if len(meant := [known[word] for word in words if word in known]) == 1 and len(keys) == 2:
-            known = dict.fromkeys(words, meant[0]) | known
-    if first_number is not None and question.kind != "noul":
-        known |= {str(first_number + index): index for index in range(len(keys))}
-        return {label: known[label_key(label)] for label in labels if label_key(label) in known}
-    if question.kind == "score" and not any(map(_WHOLE.fullmatch, keys)):
-        seen = set(map(label_key, labels))
-        first = int(str(len(keys)) in seen and "0" not in seen)
-        if seen & set(map(str, range(len(keys) + 1))):
-            logger.warning(f"{id_}: taking the label {first} for the lowest level, {names[0]!r}.")
-        known |= {str(first + index): index for index in range(len(keys))}
-    found = {
-        label: names.index(label) if label in names else known.get(label_key(label))
-        for label in labels
-    }
-    return {label: option for label, option in found.items() if option is not None}
-
-
-def tags_in(cell: Any, known: Container[str] = ()) -> list[str]:
-    """The parts of a list or a delimited cell. `known` has the `label_key` of each tag.
-
-    A part that is a known tag is not split further, so a tag may have a comma in it.
-    """
-    if (items := list_in(cell)) is not None:
-        return [text_of(item).strip() for item in items if not is_missing(item)]
-    parts = [] if is_missing(cell) else [text_of(cell)]
-    for separator in SEPARATORS:
-        parts = [p for part in parts for p in _split(part, separator, known)]
-    return [part.strip() for part in parts if part.strip()]
-
-
-def list_in(cell: Any) -> list[Any] | None:
-    """A list, or one that JSON or Python has written into a cell."""
-    if isinstance(cell, str) and cell.strip().startswith("["):
-        for parse in (json.loads, ast.literal_eval):
-            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                # numpy writes no commas, and Python would then join the strings.
-                cell = parse(re.sub(r"(?<=\S')\s+(?='\S)", ", ", cell.strip()))
-                break
-    return cell if isinstance(cell, list) else None
-
-
-def holds_tags(cells: Sequence[Any]) -> bool:
-    """Whether a column has lists, or delimited cells whose parts also stand alone in it."""
-    if any(list_in(cell) is not None for cell in cells):
-        return True
-    split = [list(map(label_key, tags_in(cell))) for cell in cells]
-    alone = {parts[0] for parts in split if len(parts) == 1}
-    joined = [part in alone for parts in split if len(parts) > 1 for part in parts]
-    return sum(joined) > len(joined) / 2
-
-
-def _split(text: str, separator: str, known: Container[str]) -> list[str]:
-    return [text] if label_key(text) in known else text.split(separator)
+def tidied(label: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", label.translate(_INVISIBLE)).split())
 
 
 def label_key(label: str) -> str:
-    number = _WHOLE.fullmatch(label.strip())
-    return str(int(number[1])) if number else normalised(label)
+    """The same for labels that differ only in case, spacing or Unicode form."""
+    return tidied(label.lower())
+
+
+def options_for(labels: Counter[str], existing: Collection[str] = ()) -> list[str]:
+    """The options that these labels need beside the `existing` ones, each as most often spelled."""
+    names: dict[str, str] = {}
+    # pandas writes whole numbers so, in a column that has a gap.
+    are_floats = all(re.fullmatch(r"(0|-?[1-9]\d*)\.0", label) for label in labels)
+    taken = set(map(label_key, existing))
+    others = set(map(_loose_key, taken - set(map(label_key, labels))))
+    for label, _ in labels.most_common():
+        if (key := label_key(label)) not in taken and _loose_key(label) not in others:
+            names.setdefault(key, label.removesuffix(".0") if are_floats else tidied(label))
+    return sorted(set(names.values()).difference(existing))
+
+
+def are_yes_or_no(labels: Collection[str]) -> bool:
+    """Digits or letters alone may be the codes of two classes."""
+    keys = set(map(label_key, labels))
+    has_words = bool(keys & {*YES[:2], *NO[:2]}) or keys == {"y", "n"}
+    return has_words and keys <= {*YES, *NO} and not keys <= {*YES} and not keys <= {*NO}
+
+
+def match_labels(
+    question: Question, labels: Collection[str], id_: str, first_number: int | None = None
+) -> dict[str, int]:
+    """The option of each label that has exactly one. `first_number` is that of the first option."""
+    names = option_names(question)
+    exact = {name: index for index, name in enumerate(names)}
+    strict, loose = (_unique(list(map(key, names))) for key in (label_key, _loose_key))
+    for words in (YES, NO):
+        if len(meant := {loose[word] for word in words if word in loose}) == 1 and len(names) == 2:
+            loose = dict.fromkeys(words, meant.pop()) | loose
+    seen, numbers = set(map(_loose_key, labels)), {}
+    if first_number is None and question.kind == "score" and not any(map(_WHOLE.fullmatch, loose)):
+        first_number = int(str(len(names)) in seen and "0" not in seen)
+        if seen & set(map(str, range(1, len(names) + 1))) and "0" not in seen:
+            lowest = f"the label {first_number} for the lowest level, {names[0]!r}"
+            logger.warning(f"{id_}: taking {lowest}. --labels-from says otherwise.")
+    if first_number is not None and question.kind != "noul":
+        numbers = {str(first_number + index): index for index in range(len(names))}
+
+    def option(label: str) -> int | None:
+        key = _loose_key(label)
+        found = numbers.get(key), exact.get(label), strict.get(label_key(label)), loose.get(key)
+        return next((index for index in found if index is not None), None)
+
+    return {label: index for label in labels if (index := option(label)) is not None}
+
+
+def likely_typos(counts: Mapping[str, int]) -> Iterator[tuple[str, str]]:
+    """Pairs of options that may be one, the rarer first. `counts` has each one's examples."""
+    names = sorted(counts, key=counts.__getitem__)
+    bare = {name: _bare(name) for name in names}
+    for rare, common in combinations(filter(counts.get, names), 2):
+        a, b = bare[rare], bare[common]
+        is_alike = a == b or any({a, b} <= {*words[:3]} for words in (YES, NO))
+        if is_alike or (counts[rare] * RARER <= counts[common] and _is_misspelling(a, b)):
+            yield rare, common
+
+
+def _is_misspelling(a: str, b: str) -> bool:
+    if abs(len(a) - len(b)) > 2 or min(len(a), len(b)) < 4 or re.search(r"\d", a + b):
+        return False
+    return difflib.SequenceMatcher(None, a, b).ratio() >= LIKENESS
+
+
+def _bare(name: str) -> str:
+    """Without accents, spaces or a full stop."""
+    letters = unicodedata.normalize("NFKD", _loose_key(name)).rstrip(".")
+    return "".join(c for c in letters if c != " " and not "\u0300" <= c <= "\u036f")
+
+
+def _loose_key(label: str) -> str:
+    """For finding an option that was named beforehand: `Big Dog` is `big_dog`, and `1.0` is `1`."""
+    number = _WHOLE.fullmatch(key := label_key(label))
+    return number[1] if number else _JOINER.sub(" ", key)
+
+
+def _unique(keys: list[str]) -> dict[str, int]:
+    counts = Counter(keys)
+    return {key: index for index, key in enumerate(keys) if counts[key] == 1}

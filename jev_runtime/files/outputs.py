@@ -1,22 +1,23 @@
-"""Writes rows as CSV, JSON Lines or Parquet. A file appears whole or not at all."""
+"""Writes rows as CSV, JSON, Parquet or xlsx. A file appears whole or not at all."""
 
 import csv
 import datetime
-import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from jev_runtime.core.errors import BadInput
+from jev_runtime.files.cells import json_text, text_of
 
-SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
+SHEET_ROWS, CELL_LENGTH = 1 << 20, 32_767  # Excel's limits
+_NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 _NUMBER = re.compile(r" *[+-]?(\d[\d.,' \xa0]*|[.,]\d+)([eE][+-]?\d+)? ?%? *")
 
-T = TypeVar("T")
 Rows = Callable[[], Iterator[dict[str, Any]]]
 
 
@@ -50,32 +51,50 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def write_table(path: Path, columns: list[str], rows: Rows, arrow_types: Mapping[str, Any]) -> None:
+def write_table(
+    path: Path, columns: list[str], rows: Rows, batches: Callable[[], Iterator[Any]] | None = None
+) -> None:
+    """`batches` are the first columns as Arrow has them, which Parquet keeps as they are."""
     suffix = path.suffix.lower()
     with replacing(path) as draft:
         if suffix == ".parquet":
-            return _write_parquet(draft, columns, rows, arrow_types)
+            from jev_runtime.files.arrow import arrow_tables, write_parquet
+
+            return write_parquet(draft, arrow_tables(columns, rows, 4096, batches), columns)
+        lines = chain[Sequence[Any]](
+            [columns], ([row.get(name) for name in columns] for row in rows())
+        )
+        if suffix == ".xlsx":
+            return _write_workbook(draft, lines)
+        if suffix in (".csv", ".tsv"):
+            return write_delimited(draft, lines, "," if suffix == ".csv" else "\t")
         # A lone surrogate comes out as its escape, which is how JSON held it.
         with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-            if suffix in (".csv", ".tsv"):
-                writer = csv.writer(file, delimiter="," if suffix == ".csv" else "\t")
-                writer.writerow(map(_csv_cell, columns))
-                writer.writerows([_csv_cell(row.get(name)) for name in columns] for row in rows())
+            if suffix == ".json":
+                file.write(json_text(list(rows())))
             else:
                 file.writelines(f"{json_text(row)}\n" for row in rows())
     return None
 
 
-def json_text(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=text_of)
+def write_delimited(
+    path: Path, lines: Iterable[Iterable[Any]], delimiter: str, encoding: str = "utf-8"
+) -> None:
+    with path.open("w", encoding=encoding, errors="backslashreplace", newline="") as file:
+        csv.writer(file, delimiter=delimiter).writerows(map(_csv_cell, line) for line in lines)
 
 
-def text_of(cell: Any) -> str:
-    if isinstance(cell, datetime.datetime) and cell.timetz() == datetime.time():
-        return cell.date().isoformat()  # a spreadsheet's dates come as midnights
-    if isinstance(cell, bytes):
-        return cell.decode(errors="backslashreplace")
-    return json_text(cell) if isinstance(cell, bool | dict | list) else str(cell)
+def put_in_cell(cell: Any, value: Any) -> Any:
+    """Into one of openpyxl's cells. A text stays a text, even if it looks like a formula."""
+    is_number = isinstance(value, int | float) and abs(value) < 1e15  # Excel keeps 15 digits
+    is_moment = isinstance(value, datetime.date) and not getattr(value, "tzinfo", None)
+    if value is None or is_number or is_moment:
+        cell.value = value
+    else:
+        text = text_of(value).encode(errors="backslashreplace").decode()
+        cell.value = _NOT_XML.sub(lambda found: f"_x{ord(found[0]):04X}_", text)
+        cell.data_type = "s"
+    return cell
 
 
 def _csv_cell(cell: Any) -> str:
@@ -84,43 +103,13 @@ def _csv_cell(cell: Any) -> str:
     return f"'{text}" if opens_as_formula and not isinstance(cell, float) else text
 
 
-def _write_parquet(path: Path, columns: list[str], rows: Rows, known: Mapping[str, Any]) -> None:
-    import pyarrow.parquet
+def _write_workbook(path: Path, lines: Iterable[Sequence[Any]]) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
 
-    schema, to_arrow = arrow_layout(columns, rows, known)
-    with pyarrow.parquet.ParquetWriter(path, schema) as writer:
-        for batch in chunks(rows(), 4096):
-            writer.write_table(to_arrow(batch))
-
-
-def chunks(items: Iterator[T], size: int) -> Iterator[list[T]]:
-    return iter(lambda: list(islice(items, size)), [])
-
-
-def arrow_layout(
-    columns: list[str], rows: Rows, known: Mapping[str, Any]
-) -> tuple[Any, Callable[[list[dict[str, Any]]], Any]]:
-    """A schema that fits all the rows, and what makes an Arrow table of some of them."""
-    import pyarrow
-
-    # A column whose values share no type becomes text.
-    types = {name: known.get(name, pyarrow.null()) for name in columns}
-    as_text: set[str] = set()
-    for batch in chunks(rows(), 4096) if types.keys() - known.keys() else ():
-        for name in types.keys() - known.keys() - as_text:
-            try:
-                found = pyarrow.array([row.get(name) for row in batch]).type
-                both = [pyarrow.schema([(name, type_)]) for type_ in (types[name], found)]
-                types[name] = pyarrow.unify_schemas(both, promote_options="permissive")[0].type
-            except (pyarrow.ArrowException, OverflowError, UnicodeError):
-                as_text.add(name)
-    as_text |= {
-        name for name, type_ in types.items() if "struct<>" in str(type_) or type_ == "null"
-    }
-    schema = pyarrow.schema(types | dict.fromkeys(as_text, pyarrow.string()))
-
-    def stored(row: dict[str, Any]) -> dict[str, Any]:
-        texts = {name: text_of(row[name]) for name in as_text if row.get(name) is not None}
-        return row | {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
-
-    return schema, lambda batch: pyarrow.Table.from_pylist(list(map(stored, batch)), schema)
+    sheet = (book := Workbook(write_only=True)).create_sheet()
+    for number, line in enumerate(lines, 1):
+        if number > SHEET_ROWS or any(isinstance(c, str) and len(c) > CELL_LENGTH for c in line):
+            raise BadInput(f"row {number} does not fit in a sheet; name another kind of output")
+        sheet.append([put_in_cell(WriteOnlyCell(sheet), value) for value in line])
+    book.save(path)

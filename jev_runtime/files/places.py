@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, Self
+from urllib.parse import quote, unquote
 
 from pyarrow import ArrowException, fs
 
@@ -32,7 +33,7 @@ class Place(NamedTuple):
             return cls(fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(address)))
         scheme = address.partition("://")[0]
         try:
-            system, path = fs.FileSystem.from_uri(address)
+            system, path = fs.FileSystem.from_uri(_escaped(address))
         except (ArrowException, OSError) as error:
             raise BadInput(f"cannot open this {scheme} address: {error}") from None
         return cls(system, path.rstrip("/"), "" if scheme == "file" else f"{scheme}://")
@@ -50,6 +51,11 @@ class Place(NamedTuple):
     def names(self) -> list[str]:
         selector = fs.FileSelector(self.path, allow_not_found=True)
         return [info.base_name for info in self.system.get_file_info(selector)]
+
+    def make_folder(self) -> None:
+        """An object store needs none, and making one there takes rights to the whole bucket."""
+        if not self.scheme:
+            self.system.create_dir(self.path)
 
     def read(self) -> bytes:
         with self.system.open_input_stream(self.path) as file:
@@ -114,6 +120,13 @@ def files_in(address: str, leaving_out: Place) -> list[Listed]:
     if not found:
         raise BadInput(f"there is no table at {place}")
     return sorted(found, key=lambda file: file.place.path)
+
+
+def _escaped(address: str) -> str:
+    """A glob's marks and spaces belong to the path. Only `?NAME=` begins Arrow's options."""
+    parts = re.fullmatch(r"(.*?://[^/?]*)(.*?)(\?\w+=.*)?", address, re.DOTALL)
+    assert parts
+    return parts[1] + quote(unquote(parts[2])) + (parts[3] or "")
 
 
 def _matches(names: list[str], glob: list[str]) -> bool:

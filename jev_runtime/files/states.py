@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jev_runtime.core.errors import BadInput
-from jev_runtime.files.outputs import text_of
+from jev_runtime.files.cells import text_of
 from jev_runtime.files.table import Row, is_missing
 
 

@@ -27,21 +27,58 @@ class Hints:
 
 
 @dataclass(frozen=True, slots=True)
+class Record:
+    """A line of a grid, before the header is known."""
+
+    number: int
+    cells: Sequence[Any]
+    error: str | None = None
+    lines: int = 1  # a quoted cell may hold line breaks
+
+    @property
+    def filled(self) -> set[int]:
+        return {place for place, cell in enumerate(self.cells) if not is_blank(cell)}
+
+    def holds(self, wanted: Sequence[str]) -> bool:
+        return bool(wanted) and set(map(normalised, wanted)) <= set(map(normalised, self.cells))
+
+
+@dataclass(frozen=True, slots=True)
+class Grid:
+    """How a table lies in its CSV file or sheet, so that it can be written back the same."""
+
+    records: Callable[[], Iterator[Record]]
+    header: int  # its line, or 0
+    width: int
+    sheet: str | None = None
+    delimiter: str = ","
+    encoding: str = "utf-8"
+
+
+@dataclass(frozen=True, slots=True)
 class Table:
     columns: list[str]
     count: int
     rows: Callable[[], Iterator[Row]]  # reads the file anew
     account: str  # what became of each line, in words
-    arrow_types: dict[str, Any] = field(default_factory=dict)
+    suffix: str = ".csv"  # of its own format
+    repeats: dict[str, list[str]] = field(default_factory=dict)  # later columns of the same name
+    gaps: Sequence[int] = ()  # lines between its rows that are blank, or repeat the header
+    grid: Grid | None = None
+    batches: Callable[[], Iterator[Any]] | None = None  # a Parquet file's, as Arrow has them
 
     def column(self, wanted: str) -> str:
-        found = [name for name in self.columns if normalised(name) == normalised(wanted)]
-        if wanted in found or len(found) == 1:
-            return wanted if wanted in found else found[0]
-        names = quoted(found or self.columns)
-        if found:
-            raise BadInput(f"{wanted!r} could mean any of the columns {names}")
-        raise BadInput(f"there is no column {wanted!r}; the file has {names}")
+        return str(column_named(wanted, self.columns, "file"))
+
+
+def column_named(wanted: Any, columns: Sequence[Any], whole: str) -> Any:
+    found = [name for name in columns if normalised(name) == normalised(wanted)]
+    if wanted in found or len(found) == 1:
+        return wanted if wanted in found else found[0]
+    names = quoted(list(map(str, found or columns)))
+    if found:
+        raise BadInput(f"{wanted!r} could mean any of the columns {names}")
+    raise BadInput(f"there is no column {wanted!r}; the {whole} has {names}")
 
 
 def normalised(name: Any) -> str:

@@ -5,6 +5,7 @@ inequality its wealth then reaches 1/risk with a chance of at most that risk, ev
 spread over all the moments when a change might begin, so a late one is noticed nearly as fast.
 """
 
+import math
 import random
 from collections.abc import Sequence
 
@@ -49,6 +50,9 @@ class Shift(Struct):
     counts: list[float] = []
     recent: list[float] = []  # decaying counts
     wealth: float = 0
+    # A CUSUM of the same bets says when a change began: when it was last at 0.
+    cusum: float = 0
+    before: list[float] = []  # the counts up to then
 
     def see(self, values: Sequence[int], kinds: int, rng: random.Random) -> None:
         counts, recent = (np.array(a or [0.0] * kinds) for a in (self.counts, self.recent))
@@ -65,11 +69,15 @@ class Shift(Struct):
             self.wealth = min(
                 MOST_WEALTH, float(self.wealth + _stake(seen)) * float(gain) * HANDICAP
             )
+            self.cusum = max(0, self.cusum + math.log(gain * HANDICAP))
+            if not self.cusum or not self.before:
+                self.before = counts.tolist()
             recent *= 1 - 1 / RECENT
             counts[value] += 1
             recent[value] += 1
         self.counts, self.recent = counts.tolist(), recent.round(6).tolist()
 
     def shares(self, value: int) -> tuple[float, float]:
-        """Overall, and recently."""
-        return self.counts[value] / sum(self.counts), self.recent[value] / sum(self.recent)
+        """Before the likeliest moment of a change, and since."""
+        before, total = self.before[value] if self.before else 0, sum(self.before)
+        return before / max(1, total), (self.counts[value] - before) / (sum(self.counts) - total)

@@ -116,7 +116,7 @@ def check_arrays(
     size = head.vocabulary.size
     shared = {"vocabulary": (max(1, size),), "idf": (size,), "ngram_weights": (size, options)}
     for name, shape in {**shapes, **shared}.items():
-        kinds = "iu" if name in ("members", "starts", "vocabulary") else "f"
+        kinds = {"members": "i", "starts": "i", "vocabulary": "iu"}.get(name, "f")
         if (array := getattr(head, name)).shape != shape or array.dtype.kind not in kinds:
             raise ValueError(f"a head's `{name}` has the wrong shape or type")
     if not ((head.members >= 0) & (head.members < len(exemplars))).all():

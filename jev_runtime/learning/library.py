@@ -7,14 +7,15 @@ from typing import Any
 
 from tqdm import tqdm
 
-from jev_runtime.core.questions import MAX_TASK_OPTIONS, Content
+from jev_runtime.core.questions import MAX_TASK_OPTIONS, Content, Kind
 from jev_runtime.core.validation import Section, validate
 from jev_runtime.core.vectors import Vectors
 from jev_runtime.engines.encoder.blocking import BlockingEncoder, EncoderChoice, blocking_encoder
 from jev_runtime.engines.encoder.top import Top
 from jev_runtime.engines.encoder.tuning import Checkpoint, Job
-from jev_runtime.files.frames import labelled_states, list_of
-from jev_runtime.files.outputs import text_of
+from jev_runtime.files.frames import labelled_frame
+from jev_runtime.files.labelled import LabelReader
+from jev_runtime.files.teaching import examples_in, question_for
 from jev_runtime.learning.dataset import Dataset
 from jev_runtime.learning.definition import Definition, LabelledState, TuningRequest, examples_of
 from jev_runtime.learning.examples import Example
@@ -53,13 +54,16 @@ def fit(
     states = states_of(texts)
     only = next(iter(questions)) if questions and len(questions) == 1 else LABEL
     given = labels if isinstance(labels, Mapping) or hasattr(labels, "columns") else {only: labels}
-    columns = {id_: list_of(given[id_]) for id_ in getattr(given, "columns", given)}
-    asked = questions or {id_: _question_for(column) for id_, column in columns.items()}
+    reader = LabelReader(frame := labelled_frame(states, given))
+    asked = questions or {
+        id_: question_for(reader, id_, None, _kind_of(row.cells[id_] for row in frame.table.rows()))
+        for id_ in frame.label_columns
+    }
     definition = validate(Definition, {"questions": asked, **settings})
     limits = LimitSettings(options=MAX_TASK_OPTIONS)
     definition.check(limits)
     request = validate(TuningRequest, {"tune": tune, "tune_seconds": tune_seconds})
-    rows = validate(_Rows, {"examples": labelled_states(states, columns)}).examples
+    rows = validate(_Rows, {"examples": examples_in(reader, asked, strict=True).examples}).examples
     merged: dict[str, Example] = {}
     for example in examples_of(rows, definition, limits):  # as in the store, later labels count
         earlier = merged.get(example.key, example).labels
@@ -100,16 +104,9 @@ def _run(encoder: BlockingEncoder, job: Job) -> Checkpoint:
     return progress.checkpoint
 
 
-def _question_for(column: Sequence[Any]) -> dict[str, Any]:
-    labels = [label for label in column if label is not None]
-    if labels and all(isinstance(label, bool) for label in labels):
-        return {"type": "noul"}
-    is_set = any(isinstance(label, list) for label in labels)
-    options = (one for label in labels for one in (label if isinstance(label, list) else [label]))
-    return {
-        "type": "set" if is_set else "choice",
-        "criteria": dict.fromkeys(sorted(set(map(text_of, options)))),
-    }
+def _kind_of(column: Iterable[Any]) -> Kind:
+    types = {type(label) for label in column if label is not None}
+    return "noul" if types == {bool} else "set" if list in types else "choice"
 
 
 class _Rows(Section):

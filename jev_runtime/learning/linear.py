@@ -10,6 +10,7 @@ from scipy.optimize import minimize
 from scipy.sparse import csr_array
 from sklearn.svm import LinearSVC
 
+from jev_runtime.core.concurrency import raise_if_cancelled
 from jev_runtime.core.vectors import Array
 from jev_runtime.learning.head import sigmoid, softmax
 from jev_runtime.learning.ngrams import COLUMN_SHIFT, Ngrams, tf_idf
@@ -31,6 +32,7 @@ def fit_vectors(vectors: Array, labels: Array, options: int, penalty: float) -> 
     rows = np.arange(len(labels))
 
     def loss(flat: Array) -> tuple[float, Array]:
+        raise_if_cancelled()
         errors = softmax(inputs @ flat.reshape(-1, options).astype(np.float32))
         value = -np.log(errors[rows, labels].clip(1e-30)).sum(dtype=float)
         errors[rows, labels] -= 1
@@ -81,6 +83,7 @@ def tags_by_ngrams(ngrams: Sequence[Ngrams], labels: Array, new: Sequence[Ngrams
 
 
 def _svm(inputs: Any, labels: Array, penalty: float, fit_intercept: bool = False) -> Any:
+    raise_if_cancelled()
     inputs = csr_array(inputs)
     squared_length = max(float(inputs.data @ inputs.data) / len(labels), 1.0)
     model = LinearSVC(
@@ -120,6 +123,7 @@ def fit_tags(
     usual = np.log(share / (1 - share)).astype(np.float32)  # so that a rare tag is not penalised
 
     def loss(flat: Array) -> tuple[float, Array]:
+        raise_if_cancelled()
         weights = flat.reshape(-1, tags).astype(np.float32)
         logits = dense @ weights[:width] + sparse @ weights[width:] + usual
         errors = (sigmoid(logits) - labels) * known
@@ -146,6 +150,7 @@ def _ngram_matrix(ngrams: Sequence[Ngrams], options: int) -> tuple[Array, Array,
 
 
 def _tf_idf_matrix(ngrams: Sequence[Ngrams], vocabulary: Array, idf: Array) -> Any:
+    raise_if_cancelled()
     places, values = zip(*(tf_idf(text, vocabulary, idf) for text in ngrams), strict=True)
     ends = np.cumsum([0, *map(len, places)], dtype=np.int32)
     parts = np.concatenate(values), np.concatenate(places, dtype=np.int32), ends

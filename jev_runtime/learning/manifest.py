@@ -1,7 +1,7 @@
 """The JSON part of a version: what it asks, what it learned, and how well. A stored format."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -186,11 +186,16 @@ class Manifest(_Part):
         return None
 
 
-def without_quotes(manifest: str, text: str) -> str | None:
-    """The manifest, of any format, less its quotes of this text. None if it has none."""
+def without_quotes(manifest: str, texts: Mapping[str, Container[str] | None]) -> str | None:
+    """The manifest, of any format, less its quotes of these texts. None if it has none.
+
+    Each text has the questions that it is to go from, or None for all.
+    """
+    starts = {text[:EXCERPT]: questions for text, questions in texts.items()}
     stored, found = json.loads(manifest), False
-    for learned in stored["learned"].values():
+    for id_, learned in stored["learned"].items():
         suspects = learned["quality"]["suspect_labels"]
-        kept = [suspect for suspect in suspects if suspect["state"] != text[:EXCERPT]]
+        gone = {start for start, ids in starts.items() if ids is None or id_ in ids}
+        kept = [suspect for suspect in suspects if suspect["state"] not in gone]
         learned["quality"]["suspect_labels"], found = kept, found or len(kept) < len(suspects)
     return json.dumps(stored, separators=(",", ":")) if found else None

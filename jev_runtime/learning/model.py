@@ -251,8 +251,11 @@ class Model:
     def from_bytes(cls, data: bytes, nesting: int = MAX_NESTING) -> Self:
         try:
             file = TaskFile.parse(data, nesting)
+            model = cls.from_stored(file.model)
+            if model.manifest.version < 3 and model._has_blank_weights():
+                raise ValueError("some of its weights are all zeros")
             return replace(
-                cls.from_stored(file.model),
+                model,
                 examples=file.examples,
                 feedback=file.feedback,
                 history=file.history,
@@ -268,6 +271,14 @@ class Model:
             cause = describe(error) if isinstance(error, ValidationError) else str(error)
             message = f"it is not a task file that this release reads: {clip(cause)}"
             raise InvalidRequest.at((), message) from None
+
+    def _has_blank_weights(self) -> bool:
+        """The commonest damage, for the formats that have no checksum."""
+        needed = [self.probe, *self.exemplars] if self.heads else []
+        for head in self.heads.values():
+            if (head.untaught == 0).sum() > 1:  # with less to tell apart, zeros may be right
+                needed += [head.mix, head.idf, head.vector_weights, head.ngram_weights]
+        return not all(array.any() for array in needed)
 
     def _tensors(self) -> dict[str, Array]:
         tensors = {"exemplars": self.exemplars, "probe": self.probe}

@@ -1,7 +1,8 @@
 """The file that holds a task: safetensors, with a few tensors that hold JSON. A stored format."""
 
+import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ import safetensors.numpy
 from pydantic import BaseModel, Field
 
 from jev_runtime.core.validation import Section
+from jev_runtime.core.vectors import Array
 from jev_runtime.engines.encoder.top import parse_top, top_digest
 from jev_runtime.learning.examples import Draw, Example, Feedback, Labels, Options, example_of
 from jev_runtime.learning.history import History
@@ -66,7 +68,9 @@ class TaskFile(NamedTuple):
         }
         if self.top:
             tensors["top"] = np.frombuffer(self.top, np.uint8)
-        return safetensors.numpy.save(safetensors.numpy.load(self.model.tensors) | tensors)
+        weights = safetensors.numpy.load(self.model.tensors)
+        tensors["checksum"] = np.frombuffer(_checksum(weights), np.uint8)
+        return safetensors.numpy.save(weights | tensors)
 
     @classmethod
     def parse(cls, data: bytes, nesting: int) -> Self:
@@ -93,6 +97,11 @@ class TaskFile(NamedTuple):
         top = tensors.pop("top").tobytes() if about.get("top") is not None else None
         if top is not None and not (parse_top(top) and top_digest(top) == about["top"]):
             raise ValueError("its tuned layers are damaged")
+        # Earlier formats have none, though a version of theirs gains one as it is exported.
+        if "checksum" in tensors or not is_early:
+            checksum = tensors.pop("checksum").tobytes()
+            if checksum != _checksum(tensors):
+                raise ValueError("its weights do not match their checksum")
         return cls(
             StoredModel(manifest.decode(), safetensors.numpy.save(tensors), about.get("top")),
             examples,
@@ -100,6 +109,13 @@ class TaskFile(NamedTuple):
             parts.history,
             top,
         )
+
+
+def _checksum(tensors: Mapping[str, Array]) -> bytes:
+    digest = hashlib.sha256()
+    for name, array in sorted(tensors.items()):
+        digest.update(f"{name} {array.dtype.str} {array.shape}".encode() + array.tobytes())
+    return digest.digest()
 
 
 _Number = Annotated[int, Field(ge=0)]  # of an option set

@@ -12,6 +12,7 @@ class DriftReply(TypedDict):
 
 
 class TaskFields(TypedDict):
+    id: str  # new each time that a name is used again
     name: str
     version: int
     state: Literal["ready", "learning", "failed"]

@@ -1,8 +1,10 @@
 """Who may call a route, and how often: keys, roles, rates and a fair share of the ingress."""
 
+import asyncio
+import contextvars
 import ipaddress
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from fnmatch import fnmatchcase
 from typing import Any, TypeVar
@@ -18,6 +20,7 @@ from jev_runtime.scheduling.priority import LoopScheduler
 from jev_runtime.settings.keys import NO_KEY, Key, Keys, Role
 
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
+HandOver = Callable[[bytes | None], Coroutine[Any, Any, None]]
 
 OPEN_PATHS = {"/health", "/ready", "/metrics", "/openapi.json"}
 OPEN_PATHS |= {"/", "/console/{name}", "/docs", "/docs/{name}"}  # the same files for everyone
@@ -34,8 +37,10 @@ def needs(role: Role) -> Callable[[Endpoint], Endpoint]:
 
 
 class Access:
-    def __init__(self, keys: Keys, places: int) -> None:
-        self._keys, self._places = keys, places
+    def __init__(self, keys: Keys, places: int, hand_over: HandOver | None = None) -> None:
+        """`hand_over` gives the tasks that were made without keys to a team."""
+        self._keys, self._places, self._hand_over = keys, places, hand_over
+        self._handing: tuple[bytes | None, asyncio.Task[None]] | None = None
         self._queue = FairQueue("the ingress is full")
         self._batches = FairQueue("the ingress has as many batches as it takes")
         self._allowed_at: dict[bytes, float] = {}
@@ -69,6 +74,8 @@ class Access:
                 return await route_call(scope, receive, send)
             if key.role != "manage" and (route := route_of(scope)):
                 _check_role(key, getattr(route, "endpoint", None))
+            if self.needs_keys:
+                await self._find_heir()
             current_key.set(key.digest)
             has_body = scope.get("method") in ("POST", "PUT")
             try:
@@ -80,6 +87,15 @@ class Access:
                 raise
 
         router.middleware_stack = guarded
+
+    async def _find_heir(self) -> None:
+        """Once, and again if the keys name another. Only that request waits, and not for long."""
+        heir = self._keys.heir
+        if self._hand_over and not (self._handing and self._handing[0] == heir):
+            # In a context of its own, since it may outlive this request.
+            task = asyncio.create_task(self._hand_over(heir), context=contextvars.Context())
+            self._handing = heir, task
+            await asyncio.wait([task], timeout=2)
 
     def _key(self, authorization: str | None) -> Key:
         if not self._keys.required:

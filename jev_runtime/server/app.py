@@ -33,7 +33,8 @@ def build_api(decider: Decider, probes: status.Probes, metrics: Metrics) -> Fast
     if settings.console:
         app.include_router(pages.console)
     places = settings.replicas.ingress.max_ongoing_requests
-    app.state.access = Access(Keys(settings.api_keys_file), places)
+    hand_over = decider.tasks.hand_over if decider.tasks else None
+    app.state.access = Access(Keys(settings.api_keys_file), places, hand_over)
     app.state.access.guard(app.router)
     app.state.traffic = Traffic()
     if decider.tasks:

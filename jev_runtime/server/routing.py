@@ -55,9 +55,12 @@ class Call(Request):
         if (tasks := self.decider.tasks) is None:
             message = "this service has no tasks: its config needs an `encoder` and a `store`"
             raise RequestError(404, "not_found_error", message)
+        self.refuse_other_sites()
+        return tasks
+
+    def refuse_other_sites(self) -> None:
         if not self.tenant:
             refuse_other_sites(self.headers, self.decider.settings.allowed_hosts)
-        return tasks
 
     async def target(self, model: str | None) -> Target:
         if names_task(model) and self.decider.tasks:

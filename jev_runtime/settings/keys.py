@@ -24,6 +24,7 @@ class Key(NamedTuple):
     tenant: bytes  # stored with each task, as its owner
     role: Role = "manage"
     rate: float | None = None  # requests a second
+    inherits: bool = False
 
     def may(self, role: Role) -> bool:
         return ROLES.index(self.role) >= ROLES.index(role)
@@ -38,6 +39,7 @@ class _Grant(BaseModel):
     team: Annotated[str, Field(pattern=r"^([\w.-]{1,64}|key:[0-9a-f]{64})$")] | None = None
     role: Role = "manage"
     rate: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    inherits: bool = False
 
 
 class Keys:
@@ -58,10 +60,21 @@ class Keys:
     def required(self) -> bool:
         return bool(self._listed or self._file)
 
+    @property
+    def heir(self) -> bytes | None:
+        """The team that gets the tasks made without keys: the one that says so, or the only one."""
+        known = self._known
+        teams = {key.tenant for key in [key for key in known if key.inherits] or known}
+        return teams.pop() if len(teams) == 1 else None
+
+    @property
+    def _known(self) -> list[Key]:
+        return self._listed + (self._file.value if self._file else [])
+
     def find(self, secret: bytes) -> Key | None:
         # Digests have one length, and all are compared, so the time taken tells nothing.
         offered = digest_of_key(secret)
-        known = self._listed + (self._file.value if self._file else [])
+        known = self._known
         return next(iter([key for key in known if hmac.compare_digest(offered, key.digest)]), None)
 
 
@@ -82,8 +95,8 @@ def _parse(entries: Iterable[str]) -> list[Key]:
             try:
                 key = _key(entry.strip())
             except ValidationError:
-                form = "KEY team=NAME role=decide|review|manage rate=NUMBER, each but KEY optional"
-                raise ValueError(f"entry {number}: write {form}") from None
+                form = "KEY team=NAME role=decide|review|manage rate=NUMBER inherits=true"
+                raise ValueError(f"entry {number}: write {form}, each but KEY optional") from None
             if keys.setdefault(key.digest, key) != key:
                 raise ValueError(f"entry {number}: an earlier entry has its key, on other terms")
     return list(keys.values())
@@ -91,11 +104,11 @@ def _parse(entries: Iterable[str]) -> list[Key]:
 
 def _key(entry: str) -> Key:
     # A bare key may have spaces in it.
-    secret, *words = entry.split() if re.search(r"\s(team|role|rate)=", entry) else [entry]
+    secret, *words = entry.split() if re.search(r"\s(team|role|rate|inherits)=", entry) else [entry]
     grant = _Grant.model_validate(dict(word.partition("=")[::2] for word in words))
     tenant = digest = digest_of_key(secret.encode())
     if grant.team and grant.team.startswith("key:"):  # takes over a bare key's tasks
         tenant = bytes.fromhex(grant.team.removeprefix("key:"))
     elif grant.team:  # by another hash, so that no bare key's tenant can be a team's
         tenant = hashlib.blake2b(grant.team.encode(), digest_size=32).digest()
-    return Key(digest, tenant, grant.role, grant.rate)
+    return Key(digest, tenant, grant.role, grant.rate, grant.inherits)

@@ -124,6 +124,14 @@ def with_history(task: Any, imported: History) -> dict[str, str]:
     return {"alarms": _text(alarms), "risk": RISKS.dump_json(risk).decode()}
 
 
+def carried(task: Any, version: int) -> dict[str, str]:
+    """The `drift` and `alarms` of a task's row, for a next version that answers the same."""
+    evidence, alarms = _parse(task.drift), Alarms.parse(task.alarms)
+    for part in (part for part in (evidence, alarms) if part.version == task.version):
+        part.version = version
+    return {"drift": _text(evidence), "alarms": _text(alarms)}
+
+
 def watched(
     task: Any, definition: Definition, seen: Sequence[Observation], audits: Iterable[Audited]
 ) -> dict[str, str]:
@@ -152,7 +160,7 @@ def figures(task: Any) -> dict[str, dict[str, Any]]:
         count = traffic.unfamiliar.count
         found[id_] = {
             "decisions": count,
-            "accepted": traffic.accepted.shares(1)[0],
+            "accepted": traffic.accepted.counts[1] / count,
             "unfamiliar": traffic.unfamiliar.events / count,
         }
     for id_, audits in evidence.audits.items():

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from jev_runtime.core.errors import InvalidRequest, RequestError
+from jev_runtime.core.errors import InvalidRequest, RequestError, Unavailable
 from jev_runtime.core.validation import Section
 from jev_runtime.learning.definition import MAX_EXAMPLES, Definition, Label, labels_of, state_errors
 from jev_runtime.learning.examples import Labels, example_of, time_of
@@ -164,8 +164,17 @@ class Review:
             raise no_such_decision()
         while not (found := await attempt()):
             if abs(time.time() - time_of(id_)) > WRITE_DELAY_S:
-                raise no_such_decision()
+                break
             await asyncio.sleep(0.1)
+        if not found:
+            await self._recorder.flush()
+            found = await attempt()
+        if not found and not self._store.database.is_up:
+            raise Unavailable(
+                "the store cannot be written, so the decision may still be on its way"
+            )
+        if not found:
+            raise no_such_decision()
         return found
 
     async def _recording(self, name: TaskName) -> tuple[Manifest, Definition]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,7 +11,7 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from jev_runtime.core.errors import InvalidRequest, RequestError, clip
+from jev_runtime.core.errors import InvalidRequest, RequestError, Unavailable, clip
 from jev_runtime.learning.definition import Definition, Upload, examples_of
 from jev_runtime.learning.manifest import Manifest, Quality
 from jev_runtime.learning.model import Model
@@ -19,7 +20,7 @@ from jev_runtime.protocols.fields import TASK_PREFIX
 from jev_runtime.protocols.tasks import TaskFields
 from jev_runtime.settings.application import Settings
 from jev_runtime.tasks.cache import LoadedVersion, VersionCache, definition_of, load_version
-from jev_runtime.tasks.drift import Alarms, figures, hours_of, with_history
+from jev_runtime.tasks.drift import Alarms, carried, figures, hours_of, with_history
 from jev_runtime.tasks.examples import ExampleService
 from jev_runtime.tasks.recording import Recorder
 from jev_runtime.tasks.review import Review
@@ -30,6 +31,7 @@ from jev_runtime.tasks.store.store import Conflict, Imported, Store
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _MODEL = re.compile(rf"{TASK_PREFIX}({_NAME.pattern})(?:@([0-9]{{1,9}}))?")
+logger = logging.getLogger(__name__)
 
 
 class TaskReply(TaskFields):
@@ -86,8 +88,11 @@ class Tasks:
                 raise RequestError(409, "conflict_error", message)
             revision, expected = found, (old.task, old.number, old.read_from[0]) if old else ()
             stored = await asyncio.to_thread(model.redefined(definition).stored)
+            carry = carried if old and old.definition.asked == definition.asked else None
             with suppress(Conflict):
-                await self.store.add_version(name, stored, _settings(definition), reads, expected)
+                await self.store.add_version(
+                    name, stored, _settings(definition), reads, expected, carry=carry
+                )
                 break
         return await self.get(name)
 
@@ -157,6 +162,19 @@ class Tasks:
         await self.store.roll_back(name, number)
         return await self.get(name)
 
+    async def hand_over(self, tenant: bytes | None) -> None:
+        """Of the tasks that were made without keys. It waits for the store."""
+        while True:
+            with suppress(Unavailable):
+                count = await self.store.hand_over(tenant.hex() if tenant else None)
+                break
+            await asyncio.sleep(1)
+        if count and not tenant:
+            logger.warning(
+                f"{count} tasks were made without keys, and no team has them. "
+                "Add `inherits=true` to a key of the team that should."
+            )
+
     def close(self) -> None:
         self.cache.close()
         self.store.database.close()
@@ -191,13 +209,15 @@ def _replies(tasks: Sequence[TaskRow]) -> list[TaskReply]:
 
 def _reply(task: TaskRow) -> TaskReply:
     (manifest, definition), learning = definition_of(task), is_learning(task)
-    # A claim that has run out belongs to a learner that died.
-    error = None if learning else "the learner stopped; learn again" if task.claim else task.error
+    error = None if learning else task.error
     raised = Alarms.parse(task.alarms).raised(task.version, manifest, definition)
     reasons, watched = [alarm.message for alarm in raised], figures(task)
-    for id_ in (alarm.question for alarm in raised if alarm.kind == "error"):
-        watched.setdefault(id_, {})["stopped"] = True
+    for alarm in raised:
+        watched.setdefault(alarm.question, {})[
+            "stopped" if alarm.kind == "error" else "shifted"
+        ] = True
     return {
+        "id": task.id,
         "name": task.name,
         "version": task.version,
         "state": "learning" if learning else "failed" if error else "ready",

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -300,3 +301,18 @@ def test_overflow_select_reads_a_long_row_by_its_passages(desk):
     row = json.loads((desk.folder / "out.jsonl").read_text())
     assert row["q"] == "big_dog"
     assert any("big dog" in text[start:end] for start, end in json.loads(row["q_passages"]))
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.xlsx", "out.parquet"])
+def test_blank_rows_come_back_so_that_the_output_lines_up(desk, name):
+    write(["01", "=a dog"], ["", ""], [], ["04", "a cat\x0b"], ["", ""])
+    desk.run("classify", "in.csv", "--text-column", "text", "--output", name)
+    read = {"csv": pandas.read_csv, "xlsx": pandas.read_excel}.get(name[4:])
+    found = (read(name, dtype=str) if read else pandas.read_parquet(name))[
+        ["id", "text", "q"]
+    ].fillna("")
+    assert (list(found["id"]), list(found["q"])) == (
+        ["01", "", "", "04"],
+        ["big_dog", "", "", "cat"],
+    )
+    assert found["text"][0].endswith("=a dog")

@@ -84,7 +84,10 @@ def test_a_cascade_shows_accuracy_against_the_share_escalated(desk):
     ("question", "matches"),
     [
         (Question.noul(""), {"TRUE": 0, " y": 0, "1.0": 0, "No": 1, "0": 1, "maybe": None}),
-        (Question.choice("", dict.fromkeys(["a b", "A_b", "c"])), {"A_b": 1, "a  b": None, "C": 2}),
+        (
+            Question.choice("", dict.fromkeys(["a b", "A_b", "c"])),
+            {"A_b": 1, "a  b": 0, "a-b": None, "C": 2},
+        ),
         (Question.score("", ["low", "mid", "high"]), {"0": 0, "2": 2, "Mid": 1}),
         (Question.score("", ["low", "mid", "high"]), {"1": 0, "3": 2}),
         (Question.score("", ["-1", "0", "1"]), {"-1.0": 0, "1": 2, "2": None}),

@@ -35,3 +35,12 @@ def test_a_rate_at_its_limit_seldom_wins_and_twice_that_does():
 
     assert sum(wins(0.05, seed) for seed in range(RUNS)) <= RISK * RUNS
     assert all(wins(0.1, seed) for seed in range(20))
+
+
+def test_the_shares_are_those_before_and_since_the_change():
+    for seed in range(10):
+        test, rng = Shift(), random.Random(seed)
+        test.see(rng.choices([0, 1], [0.3, 0.7], k=200), 2, rng)
+        test.see([0] * 150, 2, rng)
+        before, since = test.shares(1)
+        assert (0.6 < before < 0.8, since < 0.1) == (True, True), (seed, before, since)

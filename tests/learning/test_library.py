@@ -59,11 +59,11 @@ def test_labels_make_their_own_questions_and_may_be_a_frame():
         ({"texts": "one text"}, "a list or a column"),
         ({"labels": LABELS[1:]}, "as many labels"),
         ({"texts": [None, *TEXTS[1:]]}, "text 0 is None"),
-        ({"labels": ["cats"] * 400}, "two or more options"),
+        ({"labels": ["cats"] * 400}, "takes 2 to"),
         ({"max_eror": 0.1}, "max_eror: unknown key"),
         (
             {"questions": {"q": {"type": "choice", "criteria": {"a": None, "b": None}}}},
-            "'cats' is not one of",
+            "'birds' is not one of",
         ),
     ],
 )

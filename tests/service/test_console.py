@@ -55,7 +55,7 @@ def team(keyed_service):
 def test_try_opens_with_answers_and_keeps_what_was_typed(tab, service):
     tab.open()
     tab.is_sound("Answered in")
-    expect(tab.page.locator(".headline bdi")).to_have_text(["billing", "yes"])
+    expect(tab.page.locator(".headline bdi")).to_have_text(["billing", "upset"])
 
     tab.field("Text").fill(text := f"It's down! {MARKUP} The app crashes.")
     tab.press("Add a question")
@@ -76,7 +76,7 @@ def test_try_opens_with_answers_and_keeps_what_was_typed(tab, service):
     tab.press("Close")
     tab.press("Copy as Python")
     exec(tab.page.locator("pre").inner_text(), names := {})
-    assert list(names["reply"]["answers"]) == ["team", "refund", "question_3"]
+    assert list(names["reply"]["answers"]) == ["team", "mood", "question_3"]
     tab.press("Close")
 
     tab.press("Save as a task")
@@ -99,7 +99,7 @@ def test_try_opens_with_answers_and_keeps_what_was_typed(tab, service):
 def test_a_long_text_shows_the_passages_that_were_read(tab):
     tab.open()
     tab.field("Text").fill("😀 The weather was mild. " * 500 + "I demand a refund for my invoice.")
-    tab.press("Remove question 1")
+    tab.press("Remove question 2")
     tab.press("Remove")
     tab.press("Decide")
     tab.is_sound("The passages read")

@@ -69,7 +69,8 @@ def test_only_the_engine_loads_torch_and_the_ingress_no_statistics_library(servi
         return {
             re.sub(r".*jev:(\w+).*", r"\1", process.cmdline()[0])
             for process in service.processes()
-            if any(re.search(pattern, region.path) for region in process.memory_maps())
+            if process.ppid() != service.process.pid  # the launcher itself checks the model
+            and any(re.search(pattern, region.path) for region in process.memory_maps())
         }
 
     assert loading("/torch/") == {"Engine"}

@@ -3,6 +3,7 @@
 import os
 import re
 import secrets
+import signal
 import socket
 import subprocess
 import sys
@@ -68,6 +69,7 @@ class Launch:
                 env=os.environ | {"JEV_STORE": self.store} | (env or {}),
                 stdout=log,
                 stderr=subprocess.STDOUT,
+                process_group=0,
             )
 
     @property
@@ -120,7 +122,7 @@ class Launch:
         if self.process.poll() is not None:
             return []
         started = self.processes()
-        self.process.terminate()
+        os.killpg(self.process.pid, signal.SIGTERM)  # as a terminal or a supervisor would
         try:
             self.process.wait(90)
         finally:

@@ -1,20 +1,24 @@
 """Backfills. One test runs Ray Data; the others call its two steps in turn."""
 
 import asyncio
+import datetime
 import json
 import signal
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 import pandas
 import polars
+import pyarrow.fs
 import pyarrow.parquet
 import pytest
 from click.testing import CliRunner
 
 from jev_runtime.cli.main import main
 from jev_runtime.core.errors import Unavailable
+from jev_runtime.files.places import Place
 from loadtests.bench_backfill import kill_workers
 from tests.support import topics
 from tests.support.in_process import backfill_without_ray
@@ -163,3 +167,59 @@ def test_only_the_top_probabilities_are_kept_unless_all_are_asked_for(taught, cl
 )
 def test_a_wrong_place_is_named(classify, arguments, said):
     assert said in classify(*arguments, fails=True)
+
+
+def test_files_whose_columns_differ_give_one_table(classify):
+    rows = [
+        {"id": 0, "n": 1, "tags": None, "big": 2**60 + 1},
+        {"id": 1, "n": 1.5, "tags": ["a"], "big": 0.5, "late": "x"},
+    ]
+    for row in rows:
+        Path(f"in/{row['id']}.ndjson").write_text(json.dumps(row | {"text": "cats1"}))
+    classify("in/*.ndjson")
+    assert [[row[name] for name in ("n", "tags", "big", "late")] for row in written()] == [
+        [1.0, None, str(2**60 + 1), None],
+        [1.5, ["a"], "0.5", "x"],
+    ]
+    assert len(pandas.read_parquet("out")) == len(polars.read_parquet("out/*.parquet")) == 2
+
+
+def test_parquets_own_types_come_out_as_they_went_in(classify):
+    ids = pyarrow.array([uuid.UUID(int=7).bytes], pyarrow.uuid())
+    table = pyarrow.table(
+        {
+            "id": [1],
+            "text": ["cats1"],
+            "until": [datetime.datetime(9999, 12, 31)],
+            "ids": pyarrow.ListArray.from_arrays([0, 1], ids),
+            "about": pyarrow.StructArray.from_arrays(
+                [pyarrow.array(["{}"], pyarrow.json_())], ["j"]
+            ),
+        }
+    )
+    pyarrow.parquet.write_table(
+        table, "spark.parquet", use_deprecated_int96_timestamps=True, store_schema=False
+    )
+    classify("spark.parquet")
+    [row], [given] = written(), table.to_pylist()
+    assert {name: row[name] for name in given} == given
+
+
+@pytest.mark.parametrize("glob", ["my files/?.csv", "my%20files/[a-c].csv", "my files/#*"])
+def test_a_glob_in_an_address_may_have_any_mark(classify, glob):
+    Path("my files").mkdir()
+    for name in ("a.csv", "#1.csv"):
+        Path("my files", name).write_text("id,text\n1,cats1\n")
+    assert "Wrote 1 rows" in classify(f"file://{Path.cwd()}/{glob}")
+
+
+def test_no_folder_is_made_in_an_object_store(classify, monkeypatch):
+    class Bucket(pyarrow.fs.LocalFileSystem):
+        def create_dir(self, *_, **__):
+            raise OSError("access denied")
+
+    Path("out").mkdir()
+    bucket, local = Place(Bucket(), str(Path("out").absolute()), "s3://"), Place.of
+    monkeypatch.setattr(Place, "of", lambda name: bucket if name == "s3://b/out" else local(name))
+    classify("in", "--output", "s3://b/out")
+    assert is_complete()

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import pickle
+import re
 
 import numpy as np
 import pandas
@@ -128,3 +129,39 @@ def test_a_task_is_taught_corrected_and_rolled_back_from_asyncio(service):
             return await client.tasks()
 
     assert asyncio.run(scenario()) == []
+
+
+@pytest.mark.parametrize(
+    ("data", "column"),
+    [
+        (pandas.DataFrame([["cats1", "dogs"]]), 0),
+        ([("cats1", "dogs")], np.int64(0)),
+        (polars.LazyFrame({"Text": ["cats1"], "pet": ["dogs"]}), "text"),
+        ([{"text": "cats1", "note": pandas.NA}], ["text", "note"]),
+    ],
+)
+def test_only_the_named_column_is_sent(taught, client, data, column):
+    found = client.classify(data, text_column=column, task="pets")
+    assert (type(found), taught.models.encoded[-1].plain.split()[-1]) == (type(data), "cats1")
+    assert not re.search("dogs|NA", taught.models.encoded[-1].text)
+
+
+def test_a_frames_labels_are_read_as_a_files(service):
+    level = {"type": "score", "criteria": ["low", "high"]}
+    questions = {"topic": topics.TOPIC, "big": {"type": "noul", "instructions": "?"}, "n": level}
+    labels = {
+        "topic": [" CATS", float("nan"), "dogs", pandas.NA],
+        "big": np.array([1, 0, 1, 0]),
+        "n": [np.int64(0), None, np.int64(1), 1.0],
+    }
+    with Client(service.url) as client:
+        client.define("pets", questions)
+        assert client.add_examples("pets", ["a ", "b", pandas.NA, "d"], labels) == 3
+        with pytest.raises(RequestError, match="'cows' is not one of"):
+            client.add_examples("pets", ["e", "f"], {"topic": ["cats", "cows"]})
+    stored = service.call("GET", "tasks/pets/examples")["examples"]
+    assert {one["state"]: one["labels"] for one in stored} == {
+        "a": {"topic": "cats", "big": "yes", "n": "low"},
+        "b": {"big": "no"},
+        "d": {"big": "no", "n": "high"},
+    }

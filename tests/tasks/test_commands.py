@@ -71,6 +71,14 @@ def test_a_later_file_adds_its_examples_and_options_and_keeps_the_rest(command, 
     assert (len(task["questions"]["topic"]["criteria"]), task["max_error"]) == (5, 0.05)
 
 
+def test_a_dry_run_shows_the_options_and_stores_nothing(command, service):
+    write(labelled(12), ("a", "Cats"), ("b", "NA"), ("c", "bidrs"))
+    said = command(f"{LEARN} --dry-run").stderr
+    assert "topic, a choice: 'bidrs' (1), 'birds' (3), 'cats' (4), 'dogs' (3), 'fish' (3)" in said
+    assert all(x in said for x in ("'Cats' (1) as 'cats'", "'NA' (1)", "a typo for 'birds'"))
+    assert service.call("GET", "tasks") == {"tasks": []}
+
+
 def test_tasks_are_listed_moved_rolled_back_and_deleted(command, taught):
     command("tasks export pets pets.task")
     assert command("tasks import copy pets.task").stdout == "copy: version 1, 80 examples, ready\n"

@@ -1,12 +1,17 @@
 """What the console does with models that the real CPU service lacks, or would take long over."""
 
+import asyncio
+import io
+import os
 import re
 
+import pandas
 import pytest
 from playwright.sync_api import expect
 
+from jev_runtime.core.errors import Unavailable
 from tests.support import topics
-from tests.support.browser import tab_on
+from tests.support.browser import Tab, tab_on
 from tests.support.pictures import image_file
 
 pytestmark = pytest.mark.system
@@ -110,3 +115,156 @@ def test_tuning_says_how_long_it_takes_and_can_be_stopped(tab, service):
     tune()
     service.models.held = False
     tab.is_sound("The tuned model is in use")
+
+
+def csv_of(rows, header="text,pet"):
+    return "\n".join([header, *rows]).encode()
+
+
+def downloaded(tab, label="Download the CSV"):
+    with tab.page.expect_download() as download:
+        tab.press(label, "link")
+    return download.value.path()
+
+
+def test_classify_uses_the_version_of_now_and_gives_a_workbook_back(tab, taught):
+    tab.open("classify?task=gone")
+    tab.sees("There is no task named gone")
+    tab.upload("a.csv", csv_of(["cats1,x", "dogs1,y"]))
+    tab.press("Classify")
+    tab.sees("Choose what to answer with")
+    tab.page.get_by_text("Was it read wrongly?").click()
+    tab.field("Header line (0 for none)").fill("2")
+
+    taught.learn()
+    frame = pandas.DataFrame({"text": ["my cats1 cats2 here", None, "my dogs1 dogs2 there"]})
+    frame.to_excel(data := io.BytesIO(), index=False)
+    tab.upload("b.xlsx", data.getvalue())
+    tab.sees("2 rows of b.xlsx")
+    tab.field("Answer with").select_option("pets")
+    tab.press("Classify")
+    tab.is_sound("Answered by version 2")
+    found = pandas.read_excel(downloaded(tab, "Download the workbook"))
+    assert list(found["topic"].fillna("")) == ["cats", "", "dogs"]
+
+
+def test_a_run_with_a_failing_row_or_a_stop_can_be_downloaded(tab, taught):
+    encode, holding = taught.models.encode, [True]
+
+    async def failing(texts, top=None):
+        if any("broken" in text.text for text in texts):
+            raise Unavailable("the encoder failed")
+        while holding and any("slow" in text.text for text in texts):  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+        return await encode(texts, top)
+
+    taught.models.encode = failing
+    tab.open("classify?task=pets")
+    tab.upload("a.csv", csv_of([*["cats1,"] * 4, *["slow,"] * 4, "broken,"]))
+    tab.press("Classify")
+    tab.sees("Classifying: 5 of 9")
+    tab.press("Stop")
+    tab.is_sound("Stopped after 5 of 9 rows")
+    assert list(pandas.read_csv(downloaded(tab))["topic"].notna()) == [True] * 4 + [False] * 5
+    holding.clear()
+    tab.press("Go on")
+    tab.sees("Try the failed rows again")
+    assert list(pandas.read_csv(downloaded(tab))["topic"].notna()) == [True] * 8 + [False]
+
+
+def test_a_file_that_was_saved_again_is_named(tab, taught):
+    (path := taught.folder / "a.csv").write_bytes(csv_of(["cats1,x"]))
+    tab.open("classify")
+    tab.field("File").set_input_files(path)
+    tab.sees("1 row of a.csv")
+    path.write_bytes(csv_of(["cats1,x", "dogs1,y"]))
+    os.utime(path, (1e9, 1e9))
+    tab.press("Classify")
+    tab.sees("saved again since you chose it")
+
+
+def test_try_shows_only_answers_to_what_stands_there_and_in_plain_words(tab, service):
+    tab.open()
+    tab.sees("Answered in")
+    tab.field("Options").fill("Re: refund\nbilling:payments")
+    expect(tab.page.locator(".answer")).to_have_count(0)
+    tab.page.get_by_text("Describe the options").click()
+    tab.field("Re: refund").fill("money: back")
+    tab.field("Text").fill("?!")
+    with tab.page.expect_request("**/systemone") as sent:
+        tab.press("Decide")
+    criteria = sent.value.post_data_json["questions"]["team"]["criteria"]
+    assert criteria == {"Re: refund": "money: back", "billing:payments": None}
+    tab.is_sound("Answered in")
+    assert not re.search(r"state|questions:", tab.page.locator(".notice").first.inner_text())
+
+    tab.page.set_viewport_size({"width": 1200, "height": 400})
+    tab.field("Text").fill("")
+    tab.field("Short name").last.press("Control+Enter")
+    expect(tab.page.get_by_text("Type or paste a text first")).to_be_in_viewport()
+    verdict = (
+        """async () => (await import("/console/words.js")).verdictOf({verdict: "confirmed"})"""
+    )
+    assert tab.page.evaluate(verdict)[0] != "good"
+
+
+def test_two_tabs_keep_their_own_questions(tab):
+    other = Tab(tab.page.context, tab.url)
+    for one in (tab, other):
+        one.open()
+        one.sees("Answered in")
+    tab.field("Question").first.fill("Mine?")
+    other.field("Text").fill("Theirs")
+    (third := Tab(tab.page.context, tab.url)).open()
+    expect(third.field("Question").first).to_have_value("Mine?")
+    other.field("Question").first.fill("Theirs?")
+    tab.page.reload()
+    expect(tab.field("Question").first).to_have_value("Mine?")
+
+
+def test_drift_shows_beside_the_verdict_and_outlasts_a_change_of_settings(tab, service):
+    service.define(max_error=0.2)
+    service.learn(topics.labelled(200))
+    service.decide("cats1 cats2 cats3")
+    service.call("GET", "tasks/pets/decisions")
+    tab.open("tasks/pets")
+    tab.sees("Too early to tell")
+    service.call(
+        "POST", "systemone/batch", {"model": "task:pets", "states": [topics.OUTSIDER] * 60}
+    )
+    service.call("GET", "tasks/pets/decisions")
+    service.define(max_error=0.2, record=True)
+    tab.page.reload()
+    tab.is_sound("With care: the texts have changed")
+    expect(tab.page.get_by_text(re.compile("No sign|Too early|Yes, for about"))).to_have_count(0)
+
+
+def test_a_file_without_labels_leads_to_review_which_forgets_a_deleted_task(tab, service):
+    rows = [
+        f"https://desk.example/tickets/{n}{'0' * 40},Open,my text {n} is here" for n in range(3)
+    ]
+    tab.open("new")
+    tab.upload("pets.csv", csv_of(rows, "ticket_url,Stage,message"))
+    tab.field("Options").fill("cats\ndogs")
+    tab.is_sound("With no column of right answers")
+    tab.press("Start labelling")
+    expect(tab.page.locator("blockquote")).to_contain_text("my text")
+    tab.page.locator("h1").click()
+    tab.page.keyboard.press("2")
+    tab.sees("1 labelled")
+
+    service.call("DELETE", "tasks/pets")
+    service.define(record=True)
+    tab.page.reload()
+    tab.sees("Nothing to review")
+
+
+def test_the_labels_are_shown_before_anything_is_stored(tab, service):
+    tab.open("new")
+    tab.upload("pets.csv", csv_of(["a b,EU", "c d,EU", "e f,NA", "g h,Asia"]))
+    tab.is_sound("'NA' (1)")
+    tab.page.get_by_text("Were the labels read wrongly?").click()
+    tab.field("More options").fill("NA")
+    tab.field("More options").blur()
+    expect(tab.field("The labels of pet").locator("tbody tr")).to_have_text(["NA1", "Asia1", "EU2"])
+    assert service.call("GET", "tasks") == {"tasks": []}

@@ -115,18 +115,18 @@ def test_with_the_store_down_a_loaded_task_answers_and_writes_get_a_503(cluster,
     assert cluster.http.get(TASK).status_code == 200
 
 
-def test_a_learner_that_is_killed_leaves_the_old_version_serving(cluster):
+def test_a_learner_that_is_killed_is_replaced_and_its_run_goes_on(cluster):
     before = settled(cluster)
     more = [
-        {"state": f"Parcel {n} is late. " * 40, "labels": {"team": "shipping"}} for n in range(500)
+        {"state": f"Parcel {n} is late. " * 20, "labels": {"team": "shipping"}} for n in range(150)
     ]
     cluster.http.post(f"{TASK}/examples", json={"examples": more}).raise_for_status()
     cluster.http.post(f"{TASK}/learn")
     wait_until(lambda: cluster.http.get(TASK).json()["progress"], 60)
     replicas(cluster, "Learner")[0].kill()
-    after = settled(cluster)
-    assert (after["state"], after["version"]) == ("failed", before["version"])
     assert models_served(cluster) == {f"task:tickets@{before['version']}"}
+    after = settled(cluster)
+    assert (after["state"], after["version"] > before["version"]) == ("ready", True)
 
 
 def test_killing_replicas_during_an_upload_loses_no_acknowledged_example(cluster):

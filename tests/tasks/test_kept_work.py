@@ -7,6 +7,7 @@ import pytest
 
 from jev_runtime.core.errors import Unavailable
 from jev_runtime.learning.dataset import HELD_OUT_SHARE, text_hash
+from jev_runtime.learning.examples import example_of
 from tests.support import topics
 from tests.support.loop import DOG, NEVER, TEACHER, quick_and_seeded, send, settled, task
 from tests.support.serving import wait_until
@@ -183,3 +184,21 @@ def test_a_teacher_with_record_false_is_refused(service):
     definition = {"questions": {"topic": topics.TOPIC}, "teacher": TEACHER, "record": False}
     [error] = service.call("PUT", "tasks/pets", definition, 422)["detail"]
     assert "keeps the texts that the teacher labels" in error["msg"]
+
+
+def test_a_label_that_was_corrected_no_longer_looks_wrong(service):
+    def suspects():
+        quality = service.call("GET", "tasks/pets")["quality"]["topic"]
+        return {suspect["state"] for suspect in quality["suspect_labels"]}
+
+    texts = ["dogs1 dogs2 dogs3", "fish1 fish2 fish3"]
+    service.define()
+    service.learn(
+        [*topics.labelled(200), *({"state": t, "labels": {"topic": "cats"}} for t in texts)]
+    )
+    assert suspects() >= set(texts)
+    right = {"labels": {"topic": "dogs"}}
+    service.call("PUT", f"tasks/pets/examples/{example_of(texts[0], {}).key}", right)
+    assert (texts[0] in suspects(), texts[1] in suspects()) == (False, True)
+    service.call("POST", "tasks/pets/examples", {"examples": [{"state": texts[1]} | right]})
+    assert texts[1] not in suspects()

@@ -9,7 +9,6 @@ import pytest
 from click.testing import CliRunner
 
 from jev_runtime.cli.main import main
-from jev_runtime.files.labels import holds_tags, label_key, tags_in
 from tests.support import topics
 
 TAGS = topics.TOPIC | {"type": "set"}
@@ -66,28 +65,6 @@ def test_a_label_of_the_wrong_form_is_refused(service, question, label):
     service.define(questions={"topic": question})
     body = {"examples": [{"state": "s", "labels": {"topic": label}}]}
     service.call("POST", "tasks/pets/examples", body, 422)
-
-
-@pytest.mark.parametrize(
-    ("cell", "tags"),
-    [
-        (["a", "b"], ["a", "b"]),
-        ('["a", "b c"]', ["a", "b c"]),
-        ("['a', 'b']", ["a", "b"]),
-        ("['a' 'b']", ["a", "b"]),
-        ("a; b|c,d\ne;", ["a", "b", "c", "d", "e"]),
-        ("Food, drink; a", ["Food, drink", "a"]),
-        ("[]", []),
-        (None, []),
-    ],
-)
-def test_a_cell_is_split_into_tags(cell, tags):
-    assert tags_in(cell, {label_key("food, drink")}) == tags
-
-
-def test_a_comma_in_a_choices_name_makes_no_set():
-    assert not holds_tags(["Food, drink", "Travel", "Food, drink"])
-    assert holds_tags(["a, b", "a", "b"])
 
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl"])

@@ -18,7 +18,7 @@ from tests.support.serving import wait_until
 from tests.support.ticket import REFUND
 
 KEYS = "boss team=a, app team=a role=decide, eyes team=a role=review, rival team=b, bare key"
-DECIDING = "POST (systemone.*|decisions|chat.*|files/read)"
+DECIDING = "POST (systemone.*|decisions|chat.*|files/.*)"
 DOG = "dogs1 dogs2 dogs3 filler1 filler2 filler3"
 
 
@@ -42,6 +42,7 @@ def every_request(service, decision):
         "/v1/systemone": asking | {"state": DOG},
         "/v1/systemone/batch": asking | {"states": [DOG]},
         "/v1/files/read": [{"text": DOG}],
+        "/v1/files/write": {},
         "/v1/tasks/{name}/nearest": {"state": DOG},
         "/v1/tasks/{name}/erase": {"state": "a"},
         "/v1/tasks/{name}/examples/{example_id}": {"labels": {"topic": "cats"}},
@@ -80,7 +81,7 @@ def test_no_route_tells_another_team_anything_or_lets_it_change_anything(teams, 
         ]
         teams.call("DELETE", "tasks/pets")  # its own, which the walk made
         use(teams, "boss")
-        return [(reply.status_code, reply.text) for reply in replies]
+        return [(r.status_code, re.sub('"id":"[0-9a-f]{32}"', "", r.text)) for r in replies]
 
     def own_view():
         paths = ("/decisions", "", "/versions", "/examples")
@@ -112,6 +113,7 @@ def test_a_role_opens_just_its_routes(teams, key, allowed):
     use(teams, key)
     for method, path, body in every_request(teams, decision):
         expected = 200 if re.fullmatch(allowed, f"{method} {path[4:]}") else 403
+        expected = 422 if path.endswith("files/write") else expected  # it takes no JSON
         assert teams.http.request(method, path, json=body).status_code == expected, path
     for path in ("", "/pets", "/pets/versions"):
         assert (DOG in teams.http.get(f"/v1/tasks{path}").text) == (key == "eyes")
@@ -188,3 +190,24 @@ def test_a_queue_is_shared_yet_bounded():
     held.close()
     assert take(b"flood") == 50, "room is kept for a key that was just here"
     assert sum(take(bytes([number])) for number in range(50)) <= 150
+
+
+@pytest.mark.parametrize(
+    ("keys", "heir"),
+    [
+        ("a team=x, b team=x", "a"),
+        ("a team=x, b team=y inherits=true", "b"),
+        ("a team=x, b team=y", None),
+    ],
+)
+def test_tasks_made_without_keys_go_to_the_only_team_or_the_named_one(
+    taught, monkeypatch, caplog, keys, heir
+):
+    monkeypatch.setenv("JEV_API_KEYS", f"{keys}, c team=x")
+    taught.restart()
+    for key, team in (("b", "x" if heir == "a" else "y"), ("c", "x")):
+        use(taught, key)
+        inherits = team == {"a": "x", "b": "y"}.get(heir)
+        wait_until(lambda has=inherits: len(taught.call("GET", "tasks")["tasks"]) == has, 30)
+        taught.call("POST", "systemone", {"model": "task:pets", "state": DOG}, 404 - 204 * inherits)
+    assert ("inherits=true" in caplog.text) == (heir is None)

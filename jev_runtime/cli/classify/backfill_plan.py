@@ -15,13 +15,13 @@ from jev_runtime.client.async_client import AsyncClient
 from jev_runtime.client.classifier import Classifier
 from jev_runtime.client.connection import Document
 from jev_runtime.core.errors import BadInput
-from jev_runtime.files.outputs import json_text
+from jev_runtime.files.cells import json_text
 from jev_runtime.files.places import DRAFT, Listed, Place, files_in
 from jev_runtime.files.table import Hints
 
 FORMAT = {"format": "jev-serve-backfill", "version": 1}
 MANIFEST, SUCCESS = "_backfill", "_SUCCESS"
-_PART = re.compile(r"part-(\d+)-(\d+)-of-(\d+)\.parquet")
+PART = re.compile(r"part-(\d+)-(\d+)-of-(\d+)\.parquet")
 
 
 class Source(NamedTuple):
@@ -75,9 +75,9 @@ async def plan(
     done, whole = _parts_in(names if header else [])
     stamps = _with_new_files(header["files"] if header else {}, files, done)
 
-    output.system.create_dir(output.path)
+    output.make_folder()
     for name in names:
-        if name == SUCCESS or name.startswith(DRAFT) or (not header and _PART.fullmatch(name)):
+        if name == SUCCESS or name.startswith(DRAFT) or (not header and PART.fullmatch(name)):
             output.child(name).remove()
     output.child(MANIFEST).write(json.dumps((header or FORMAT | run) | {"files": stamps}).encode())
 
@@ -110,7 +110,7 @@ def _with_new_files(
 def _parts_in(names: Sequence[str]) -> tuple[dict[int, set[int]], set[int]]:
     """Each source's parts, and the sources that have them all."""
     done, whole = defaultdict[int, set[int]](set), set()
-    for found in filter(None, map(_PART.fullmatch, names)):
+    for found in filter(None, map(PART.fullmatch, names)):
         source, part, parts = map(int, found.groups())
         done[source].add(part)
         if len(done[source]) == parts:

@@ -34,7 +34,7 @@ from jev_runtime.files.outputs import SUFFIXES
 @click.option(
     "--output",
     required=True,
-    help="A .csv, .tsv, .jsonl or .parquet file, or a folder for a backfill.",
+    help="A .csv, .tsv, .jsonl, .parquet or .xlsx file, or a folder for a backfill.",
 )
 @click.option("--prefix", default="", help="Put before the names of the added columns.")
 @click.option("--restart", is_flag=True, help="Discard an unfinished run in place of resuming it.")

@@ -13,9 +13,9 @@ from jev_runtime.client.columns import DIGITS, Cells, Columns
 from jev_runtime.client.connection import Document
 from jev_runtime.core.errors import BadInput, Unavailable
 from jev_runtime.files.input_file import InputFile
-from jev_runtime.files.outputs import write_table
 from jev_runtime.files.progress import FORMAT, Entry, open_progress
 from jev_runtime.files.table import Table
+from jev_runtime.files.write_back import write_extended
 
 ALWAYS = ("", "_probability", "_verdict", "_error")  # the others appear if any row has them
 # The order of an answer's cells in a progress file, and so part of that format.
@@ -99,13 +99,13 @@ def _write(
 ) -> None:
     used = {(id_, ending) for row in answers() for id_, cells in row.items() for ending in cells}
     names = [name for key, name in columns.names.items() if key[1] in ALWAYS or key in used]
-    delimited = output.suffix.lower() in (".csv", ".tsv")
+    delimited = output.suffix.lower() in (".csv", ".tsv", ".xlsx")
 
     def rows() -> Iterator[dict[str, Any]]:
-        for row, added in zip(table.rows(), map(columns.row, answers()), strict=True):
-            yield row.cells | {n: _delimited(added[n]) if delimited else added[n] for n in names}
+        for added in map(columns.row, answers()):
+            yield {n: _delimited(added[n]) if delimited else added[n] for n in names}
 
-    write_table(output, [*table.columns, *names], rows, table.arrow_types)
+    write_extended(output, table, names, rows)
 
 
 def _delimited(cell: Any) -> Any:

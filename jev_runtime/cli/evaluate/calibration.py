@@ -16,7 +16,8 @@ from jev_runtime.core.errors import BadInput
 from jev_runtime.core.query import Setup
 from jev_runtime.core.questions import Content, Question
 from jev_runtime.core.validation import validate
-from jev_runtime.files.outputs import json_text, replacing
+from jev_runtime.files.cells import json_text
+from jev_runtime.files.outputs import replacing
 from jev_runtime.learning.calibration import fit_temperature, scaled
 from jev_runtime.learning.certification import certify
 from jev_runtime.learning.dataset import distinct, text_hash

@@ -15,7 +15,8 @@ from matplotlib.ticker import PercentFormatter
 from jev_runtime.cli.evaluate.figures import Sample
 from jev_runtime.cli.evaluate.samples import LabelledRun
 from jev_runtime.core.questions import option_names
-from jev_runtime.files.outputs import replacing, text_of
+from jev_runtime.files.cells import text_of
+from jev_runtime.files.outputs import replacing
 from jev_runtime.learning.metrics import reliability, said
 
 MISTAKES = 15

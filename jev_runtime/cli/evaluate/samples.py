@@ -14,7 +14,7 @@ from jev_runtime.client.connection import Document
 from jev_runtime.core.errors import BadInput, Unavailable
 from jev_runtime.core.questions import option_names
 from jev_runtime.files.input_file import InputFile
-from jev_runtime.files.labelled import read_labels
+from jev_runtime.files.labelled import LabelReader
 from jev_runtime.files.table import Row
 from jev_runtime.learning.metrics import one_hot
 
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 class LabelledRun:
     def __init__(self, file: InputFile, classifier: Classifier) -> None:
         self.file, self.classifier, self.questions = file, classifier, classifier.columns.questions
-        self.labelled = read_labels(file, self.questions)
+        self.labelled = LabelReader(file).read(self.questions)
 
     async def ask(
         self, title: str, rows: Sequence[Row] | None = None, **fields: Any

@@ -31,7 +31,7 @@ class Run:
 
     async def publish(self) -> None:
         task, sources = self.task, self.sources
-        if task.tuning and task.deaths >= MOST_ATTEMPTS:
+        if task.deaths >= MOST_ATTEMPTS:
             raise JevError(INTERRUPTED)
         serving, dataset = await sources.load()
         request, old = TuningRequest.model_validate_json(task.tuning or "{}"), serving.model

@@ -36,7 +36,7 @@ from jev_runtime.tasks.store.tops import CHECKPOINT
 RunJob = Callable[[Job], AsyncGenerator[Progress]]
 
 MOST_ATTEMPTS = 4
-INTERRUPTED = f"tuning was interrupted {MOST_ATTEMPTS} times, perhaps for lack of memory"
+INTERRUPTED = f"learning was interrupted {MOST_ATTEMPTS} times, perhaps for lack of memory"
 # For the estimate. A step costs as much as so many more tokens, and a run has fixed costs too.
 CHARACTERS_A_TOKEN, STEP_TOKENS, FIXED_S = 3.5, 250, 20
 USUAL_EPOCHS = 4

@@ -3,13 +3,14 @@
 import asyncio
 import json
 import logging
+import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import count
 from typing import get_args
 
-from jev_runtime.core.concurrency import gather_or_cancel
+from jev_runtime.core.concurrency import cancelled, gather_or_cancel
 from jev_runtime.core.errors import CannotRead, JevError, Unavailable
 from jev_runtime.reading.decide import Backend
 from jev_runtime.reading.pools import served_pools
@@ -71,7 +72,9 @@ class Worker:
                 with suppress(Unavailable):
                     for id_ in await self._store.waiting():
                         is_full = sum(not run.is_tuning for run in self._runs) >= AT_ONCE
-                        if not is_full and (task := await self._store.claim(id_)):
+                        # On a busy machine its own claim may run out, but the run goes on.
+                        is_own = any(run.task.id == id_ for run in self._runs)
+                        if not (is_full or is_own) and (task := await self._store.claim(id_)):
                             sources = Sources(task, self._store, self._pool, self._settings)
                             self._runs.add(run := Run(task, self._store, sources, self._tuner))
                             group.create_task(self._learn(run))
@@ -80,6 +83,7 @@ class Worker:
 
     async def _learn(self, run: Run) -> None:
         task, started, error = run.task, time.monotonic(), None
+        cancelled.set(over := threading.Event())
         work = asyncio.create_task(run.publish())
         try:
             while not (await asyncio.wait([work], timeout=RENEW_S))[0]:
@@ -95,6 +99,7 @@ class Worker:
             logger.exception("Learning failed")
             error = f"learning failed with {type(failure).__name__}"
         finally:
+            over.set()
             work.cancel()
             self._runs.remove(run)
         del run, work  # with all the vectors

@@ -2,9 +2,12 @@
 
 import asyncio
 import logging
+import math
 import os
+import shutil
 import sqlite3
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -27,6 +30,8 @@ WAIT_S = 20  # for a lock, or for a database that has gone silent
 # so those who wait for a lost node's locks get them.
 IDLE_S = 15
 LONGEST_S = 600  # of one statement, and of any wait during a migration
+DOWN_S = 30  # that it counts as down after a failure, which may itself take WAIT_S to show
+LEAST_FREE = 1 << 20  # bytes on SQLite's disk
 MIGRATION_LOCK = 0x6A6576
 logger = logging.getLogger(__name__)
 
@@ -37,7 +42,7 @@ class Database:
     def __init__(self, url: str) -> None:
         self._url = _parse(url)
         self.is_local = self._url.get_backend_name() == "sqlite"
-        self.is_up = True
+        self._failed_at = -math.inf
         # Its own threads, which a silent database cannot take from other work.
         self._threads = ThreadPoolExecutor(THREADS, "store")
         self._migrating, self._migrated = threading.Lock(), False
@@ -56,6 +61,14 @@ class Database:
         )
         if self.is_local:
             event.listen(self._engine, "connect", _set_up_sqlite)
+
+    @property
+    def is_up(self) -> bool:
+        """A read that works does not show that, since a full disk fails only writes."""
+        with suppress(OSError):
+            if self.is_local and shutil.disk_usage(self._url.database or "").free < LEAST_FREE:
+                return False
+        return time.monotonic() - self._failed_at > DOWN_S
 
     def open(self) -> None:
         """Blocks. Raises `BadSettings` for a schema that is newer than this release."""
@@ -99,11 +112,10 @@ class Database:
             async with asyncio.timeout(WAIT_S + 5):
                 result = await asyncio.wrap_future(self._threads.submit(in_thread))
         except (Unavailable, TimeoutError) as error:
-            if self.is_up:
+            if time.monotonic() - self._failed_at > DOWN_S:
                 logger.error("The store has failed: %s", str(error) or "it does not answer")
-            self.is_up = False
+            self._failed_at = time.monotonic()
             raise Unavailable("the store is not available") from None
-        self.is_up = True
         return result
 
     async def purge(self) -> None:

@@ -16,6 +16,7 @@ from jev_runtime.tasks.store.queries import (
     TaskName,
     TaskRow,
     add_feedback,
+    drop_quotes,
     insert_new,
     lock,
     note_labels,
@@ -162,6 +163,8 @@ class Decisions(Queries):
             message = "the task holds as many labels as its limits allow; erase some decisions"
             raise InvalidRequest.at(("labels",), message)
         db.execute(update(decisions).where(_is(task.id, id_)).values(margin=None))
+        if db.scalar(select(exists().where(examples.c.task == task.id, examples.c.key == row.key))):
+            drop_quotes(db, task.id, {row.state: labels})
         if row.audit == "handed":
             _count_audits(db, task, [(row, labels)], audit)
 

@@ -9,9 +9,7 @@ from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from jev_runtime.core.digests import digest_of
 from jev_runtime.core.errors import InvalidRequest, RequestError, check_limit
-from jev_runtime.core.questions import Content
 from jev_runtime.learning.examples import Draw, Example, Labels, Options
-from jev_runtime.learning.manifest import without_quotes
 from jev_runtime.tasks.store.computed import stored_keys
 from jev_runtime.tasks.store.queries import (
     UNCLAIMED,
@@ -19,6 +17,7 @@ from jev_runtime.tasks.store.queries import (
     TaskName,
     TaskRow,
     add_feedback,
+    drop_quotes,
     is_learning,
     keep_options,
     lock,
@@ -30,7 +29,7 @@ from jev_runtime.tasks.store.queries import (
     set_fields,
     writing,
 )
-from jev_runtime.tasks.store.tables import computed, decisions, examples, feedback, versions
+from jev_runtime.tasks.store.tables import computed, decisions, examples, feedback
 
 
 class Added(NamedTuple):
@@ -57,6 +56,7 @@ class ExampleQueries(Queries):
         if not (uploaded or given):
             raise no_such_example()
         if uploaded:
+            drop_quotes(db, task.id, {uploaded.state: labels})  # also if it was only confirmed
             self._merge(
                 db,
                 task,
@@ -120,16 +120,7 @@ class ExampleQueries(Queries):
                 computed.c.task == task.id, computed.c.key.in_(stored_keys(state))
             )
         )
-        quoting = (
-            versions.c.task == task.id,
-            versions.c.manifest.contains('"suspect_labels":[{', autoescape=True),
-        )
-        for number, manifest in db.execute(
-            select(versions.c.number, versions.c.manifest).where(*quoting)
-        ).all():
-            if cleaned := without_quotes(manifest, Content.of(json.loads(state)).text):
-                that = versions.c.task == task.id, versions.c.number == number
-                db.execute(update(versions).where(*that).values(manifest=cleaned))
+        drop_quotes(db, task.id, {state: None})
         if labels and is_learning(task):  # the run has read the text, and might publish it
             set_fields(db, task.id, wanted=True, **UNCLAIMED)
         return row is not None
@@ -199,6 +190,12 @@ class ExampleQueries(Queries):
                 update(examples).where(*which),
                 [columns(one) | {"which": one.key} for one in touched],
             )
+        if changed:
+            relabelled = {
+                one.state: [i for i, x in one.labels.items() if x != before[one.key].labels.get(i)]
+                for one in touched
+            }
+            drop_quotes(db, task.id, relabelled)
         if new or touched:
             note_labels(db, task.id, len(new) + changed)
             set_fields(db, task.id, uploaded=time.time())

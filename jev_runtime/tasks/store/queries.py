@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from sqlalchemy import Connection, Row, delete, func, select, update
@@ -10,10 +10,12 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from jev_runtime.core.digests import digest_of
 from jev_runtime.core.errors import RequestError
+from jev_runtime.core.questions import Content
 from jev_runtime.learning.examples import Draw, Feedback, Options
+from jev_runtime.learning.manifest import without_quotes
 from jev_runtime.settings.sections import LimitSettings
 from jev_runtime.tasks.store.database import Database
-from jev_runtime.tasks.store.tables import feedback, option_sets, tasks
+from jev_runtime.tasks.store.tables import feedback, option_sets, tasks, versions
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -89,6 +91,17 @@ def note_labels(db: Connection, task: str, count: int) -> None:
         pending = func.coalesce(tasks.c.pending, 0) + count
         since = func.coalesce(tasks.c.pending_since, time.time())
         set_fields(db, task, pending=pending, pending_since=since)
+
+
+def drop_quotes(db: Connection, task: str, states: Mapping[str, Container[str] | None]) -> None:
+    """From every version's suspect labels. `states` are JSON, each with its questions or None."""
+    texts = {Content.of(json.loads(state)).text: ids for state, ids in states.items()}
+    quoting = versions.c.manifest.contains('"suspect_labels":[{', autoescape=True)
+    query = select(versions.c.number, versions.c.manifest).where(versions.c.task == task, quoting)
+    for number, manifest in db.execute(query).all():
+        if cleaned := without_quotes(manifest, texts):
+            that = versions.c.task == task, versions.c.number == number
+            db.execute(update(versions).where(*that).values(manifest=cleaned))
 
 
 def insert_new(db: Connection, table: Any) -> Any:
@@ -190,4 +203,5 @@ def remove_feedback(db: Connection, task: str, *conditions: Any) -> int:
 
 
 def is_learning(task: TaskRow) -> bool:
-    return bool(task.wanted or task.tuning or (task.claim and task.claimed_until > time.time()))
+    """Even if its claim has run out: its learner is only slow, or else another takes over."""
+    return bool(task.wanted or task.tuning or task.claim)

@@ -46,7 +46,7 @@ from jev_runtime.tasks.store.tops import TopQueries, drop_unused_tops, put_top
 
 Origin = Literal["defined", "learned", "imported", "rejected"]
 
-CLAIM_S = 15  # a learner that is silent for so long has died
+CLAIM_S = 15  # once a learner is silent for so long, another may take over
 PINNED_S = 90 * 86400  # a version stays this long after a caller last asked for it by number
 UPLOAD_GAP_S = 5  # a file comes in many calls, and learning from half of it would be wasted
 NONE_PENDING = {"pending": 0, "pending_since": None, "uploaded": None}
@@ -137,11 +137,13 @@ class Store(ExampleQueries, TopQueries):
         reads: str | None = None,
         expected: tuple[Any, ...] | None = None,
         imported: Imported | None = None,
+        carry: Callable[[TaskRow, int], Mapping[str, Any]] | None = None,
     ) -> None:
         """Makes the task if need be. Learning that is under way starts again from this version.
 
         `settings` are fields of the task's row; an import sets them only on a new task. Raises
         `Conflict` unless the task's id, version and settings are `expected`, or () for no task.
+        `carry` gives more fields, from the row as it was and the new version's number.
         """
         new = {"id": uuid.uuid4().hex, "version": 0, "examples": 0, "bytes": 0, "wanted": False}
         db.execute(insert_new(db, tasks).values(**name._asdict(), **new))
@@ -151,8 +153,9 @@ class Store(ExampleQueries, TopQueries):
             check_limit((), "this key would have {} tasks", count, self._limits.tasks, "tasks")
         if expected not in (None, () if is_new else (task.id, task.version, task.settings)):
             raise Conflict
-        self._append(db, task.id, stored, "imported" if imported else "defined")
+        number = self._append(db, task.id, stored, "imported" if imported else "defined")
         own = settings if is_new or not imported else {}
+        own = {**own, **carry(task, number)} if carry else own
         set_fields(
             db, task.id, wanted=is_learning(task), error=None, reads=reads, **UNCLAIMED, **own
         )
@@ -199,6 +202,16 @@ class Store(ExampleQueries, TopQueries):
     @writing
     def delete(self, db: Connection, name: TaskName) -> None:
         db.execute(delete(tasks).where(tasks.c.id == lock(db, name).id))
+
+    @writing
+    def hand_over(self, db: Connection, tenant: str | None) -> int:
+        """Counts the tasks that were made without keys, and gives them to this team, if any."""
+        found = db.execute(select(tasks).where(tasks.c.tenant == "").with_for_update()).all()
+        taken = set(db.scalars(select(tasks.c.name).where(tasks.c.tenant == tenant)))
+        for task in found if tenant else ():
+            name = f"{task.name[:55]}-{task.id[:8]}" if task.name in taken else task.name
+            set_fields(db, task.id, tenant=tenant, name=name, wanted=is_learning(task), **UNCLAIMED)
+        return len(found)
 
     @reading
     def computed_by(self, db: Connection, task: str, method: str) -> dict[str, bytes]:
@@ -346,7 +359,7 @@ def _due(when: RelearnSettings) -> Any:
     quiet = func.coalesce(tasks.c.uploaded, 0) < time.time() - UPLOAD_GAP_S
     many &= quiet
     waited = tasks.c.pending_since < time.time() - when.after_seconds
-    idle = ~tasks.c.wanted & tasks.c.tuning.is_(None) & _unclaimed()
+    idle = ~tasks.c.wanted & tasks.c.tuning.is_(None) & tasks.c.claim.is_(None)
     return idle & (held > 0) & ((tasks.c.follows & (many | waited)) | (tasks.c.outdated & quiet))
 
 
@@ -356,8 +369,5 @@ def _stop(db: Connection, task: str) -> None:
 
 
 def _is_waiting() -> Any:
-    return (tasks.c.wanted | tasks.c.tuning.is_not(None)) & _unclaimed()
-
-
-def _unclaimed() -> Any:
-    return tasks.c.claim.is_(None) | (tasks.c.claimed_until < time.time())
+    asked = (tasks.c.wanted | tasks.c.tuning.is_not(None)) & tasks.c.claim.is_(None)
+    return asked | (tasks.c.claim.is_not(None) & (tasks.c.claimed_until < time.time()))

@@ -217,12 +217,12 @@ def test_one_learner_gets_a_task_and_only_while_it_holds_it_can_it_publish(open_
     async def race():
         return await asyncio.gather(*(open_().claim(id_) for _ in range(3)))
 
-    monkeypatch.setattr(store_module, "CLAIM_S", -1)
     [dead] = filter(None, run(race()))
-    assert not is_learning(run(store.task(NAME)))
+    monkeypatch.setattr(store_module, "CLAIM_S", -1)
+    run(store.renew(dead, "{}"))
+    assert is_learning(run(store.task(NAME)))
 
     monkeypatch.undo()
-    run(store.request_learning(NAME, "{}"))
     alive = run(store.claim(id_))
     assert (run(store.renew(dead, "{}")), run(store.renew(alive, "{}"))) == (False, True)
     run(store.publish(dead, STORED))

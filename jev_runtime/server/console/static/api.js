@@ -18,9 +18,10 @@ export const pause = (seconds, signal) =>
     setTimeout(() => (signal?.aborted ? reject(signal.reason) : resolve()), seconds * 1000),
   );
 
+/** Returns the reply's JSON, or a Blob if it is a file. */
 export async function call(method, path, body, signal) {
   const headers = key.get() ? { Authorization: `Bearer ${key.get()}` } : {};
-  if (body && !(body instanceof Blob)) {
+  if (body && !(body instanceof Blob || body instanceof FormData)) {
     headers["Content-Type"] = "application/json";
     body = JSON.stringify(body);
   }
@@ -31,7 +32,8 @@ export async function call(method, path, body, signal) {
     } catch (error) {
       throw signal?.aborted ? error : new Error("The service cannot be reached. Is it running?");
     }
-    const reply = await response.json().catch(() => null);
+    const isFile = response.headers.get("Content-Type") === "application/octet-stream";
+    const reply = await (isFile ? response.blob() : response.json()).catch(() => null);
     signal?.throwIfAborted();
     if (response.ok && reply) return reply;
     if (response.status === 401) dispatchEvent(new Event("key-refused"));

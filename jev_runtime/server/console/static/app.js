@@ -3,7 +3,7 @@
 import { base, call, key, needsKey } from "./api.js";
 import { classifyPage } from "./classify.js";
 import { ask, button, empty, field, fill, h, link, load, problem } from "./dom.js";
-import { forgetAll, unsaved } from "./drafts.js";
+import { forget, unsaved } from "./drafts.js";
 import { examplesPage } from "./examples.js";
 import { reviewListPage, reviewPage } from "./review.js";
 import { taskPage } from "./task.js";
@@ -89,6 +89,7 @@ async function navigate() {
 function askForKey(refused) {
   current?.stop.abort();
   me = current = main.turn = undefined;
+  forget("jev.draft.review."); // the next key may be another team's
   const input = h("input", { type: "password", required: true, autocomplete: "off", pattern: "[ -~]+" });
   function onsubmit(event) {
     event.preventDefault();
@@ -113,7 +114,7 @@ function askForKey(refused) {
 
 async function signOut() {
   const text = h("p", "Drafts that this browser has kept will be forgotten.");
-  if (await ask("Sign out?", text, "Sign out", forgetAll)) askForKey(false);
+  if (await ask("Sign out?", text, "Sign out", forget)) askForKey(false);
 }
 
 async function start() {

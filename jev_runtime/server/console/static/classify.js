@@ -1,8 +1,7 @@
 // Classify a file: every row gets its answers, and the result is downloaded.
 
-import { call, pause } from "./api.js";
-import { csvOf } from "./csv.js";
-import { button, field, fill, h, loading, notices, problem, progress, said, select, table } from "./dom.js";
+import { call, pause, taskPath } from "./api.js";
+import { button, field, fill, h, load, loading, notices, problem, progress, said, select, table } from "./dom.js";
 import { columnBoxes, fileSteps, ticked } from "./files.js";
 import { questionsOf, tryDraft } from "./questions.js";
 import { count, likeliestFirst, percent, sharesOf, verdictOf } from "./words.js";
@@ -11,12 +10,18 @@ const [LANES, MOST_STATES, MOST_CHARACTERS, ATTEMPTS] = [3, 128, 1e6, 3];
 
 export async function classifyPage(page) {
   const tasks = await page.tasks();
-  const named = page.query.get("task");
-  let task = tasks.find(({ name }) => name === named) ?? (named === "-" ? undefined : tasks[0]);
   const sources = [...tasks.map(({ name }) => [name, `The task ${name}`]), ["-", "The questions on the Try page"]];
-  function choose(name) {
-    task = tasks.find((one) => one.name === name);
-    page.remember({ task: name });
+  let source = page.query.get("task") ?? sources[0][0];
+  const gone = !sources.some(([name]) => name === source) && `There is no task named ${source}. It may have been deleted.`;
+  if (gone) sources.unshift([(source = ""), "Choose…"]);
+  const choose = (name) => page.remember({ task: (source = name) });
+
+  /** One version answers every row: the one that serves now. */
+  async function asking() {
+    if (!source) throw new Error("Choose what to answer with.");
+    const task = source !== "-" && (await page.get(taskPath(source)));
+    const questions = task ? task.questions : questionsOf(tryDraft().questions);
+    return { fields: task ? { model: `task:${task.name}@${task.version}` } : { questions }, ids: Object.keys(questions) };
   }
 
   function columns(upload) {
@@ -30,49 +35,49 @@ export async function classifyPage(page) {
       page.discard = () => (stop.abort(), (page.wouldLose = () => false));
       fill(status, loading("Reading the rows…"));
       try {
-        const questions = task?.questions ?? questionsOf(tryDraft().questions);
-        const fields = task ? { model: `task:${task.name}@${task.version}` } : { questions };
-        const { rows, columns } = await upload.read({ text_column: ticked(upload.columns, texts, "the texts") });
-        await run({ rows, columns, fields, ids: Object.keys(questions) }, AbortSignal.any([stop.signal, page.signal]));
+        const [asked, text_column] = [await asking(), ticked(upload.columns, texts, "the texts")];
+        const job = { ...asked, ...(await upload.read({ text_column })), text_column };
+        await run(job, AbortSignal.any([stop.signal, page.signal]));
       } catch (error) {
         fill(status, problem(error));
       }
     }
 
-    /** After a stop or an error, it goes on from where it was. */
+    /** After a stop or an error, what is done can be downloaded, and it can go on from there. */
     async function run(job, signal) {
       const [stop, bar] = [new AbortController(), h("div")];
-      const done = () => job.rows.filter((row) => row.error || row.answers).length;
+      for (const row of job.rows) row.failure = row.attempts = undefined;
+      const done = () => job.rows.filter(isSettled).length;
       const report = () => fill(bar, progress(`Classifying: ${count(done())} of ${count(job.rows.length)}`, done(), job.rows.length));
       page.wouldLose = () => "The answers so far have not been downloaded.";
       fill(status, report(), h("div", button("Stop", () => stop.abort())));
-      try {
-        await answerAll(job, page.me.limits.batch_states, AbortSignal.any([signal, stop.signal]), report);
-        fill(status, result(page, job, upload.name));
-        status.querySelector("a").focus();
-      } catch (error) {
-        stop.abort();
-        if (signal.aborted) return;
-        const stopped = h("p", `Stopped after ${count(done())} of ${count(job.rows.length, "row")}.`);
-        fill(status, error.name !== "AbortError" && problem(error), stopped, h("div", button("Go on", () => run(job, signal), "primary")));
-      }
+      const either = AbortSignal.any([signal, stop.signal]);
+      const error = await answerAll(job, page.me.limits.batch_states, either, report).catch((error) => (stop.abort(), error));
+      if (signal.aborted) return;
+      const [file, isWhole] = [h("div"), job.rows.every((row) => row.error || row.answers)];
+      const again = !isWhole && button(error ? "Go on" : "Try the failed rows again", () => run(job, signal));
+      fill(status, error && error.name !== "AbortError" && problem(error), outcome(job, done()), h("div.actions", file, again));
+      await load(file, () => download(page, job, upload), "Writing the file…");
+      file.querySelector("a")?.focus();
     }
 
     return h(
       "section.card",
       h("h2", "Which columns?"),
       columnBoxes("The text is in", upload.columns, texts),
-      field("Answer with", select(sources, task?.name ?? "-", choose)),
+      field("Answer with", select(sources, source, choose)),
       h("div", button("Classify", () => void start(), "primary")),
       status,
     );
   }
 
   const about = "You get the same file back, with an answer for each row. The service keeps none of it.";
-  return [h("h1", "Classify a file"), fileSteps(page, about, columns)];
+  return [h("h1", "Classify a file"), h("div.stack", gone && notices([gone]), fileSteps(page, about, columns))];
 }
 
-/** Gives each row `answers` or an `error`. Batches grow for as long as they are quick. */
+const isSettled = (row) => row.error || row.answers || row.failure;
+
+/** Gives each row `answers`, an `error`, or a `failure` that may pass. Batches grow for as long as they are quick. */
 async function answerAll({ rows, fields }, limit, signal, report) {
   const due = rows.filter((row) => !row.error && !row.answers).reverse();
   let [size, most] = [4, Math.min(limit, MOST_STATES)];
@@ -87,8 +92,10 @@ async function answerAll({ rows, fields }, limit, signal, report) {
       const body = { ...fields, states: batch.map((row) => row.state), record: false, degrade: false, overflow: "select" };
       const started = performance.now();
       const reply = await call("POST", "systemone/batch", body, signal).catch((error) => {
-        if (error.excess?.unit !== "states" || error.excess.limit >= batch.length) throw error;
-        most = error.excess.limit;
+        const limit = error.excess?.unit === "states" ? error.excess.limit : error.status === 413 ? batch.length >> 1 : Infinity;
+        if (limit >= batch.length) throw error;
+        if (!limit) return { results: [{ error }] };
+        most = limit;
         due.push(...batch.splice(0));
       });
       const took = performance.now() - started;
@@ -104,10 +111,10 @@ async function answerAll({ rows, fields }, limit, signal, report) {
 /** False if it should be asked again. */
 function settle(row, { error, answers }) {
   const mayPass = error && (error.status === 429 || error.status >= 500);
-  if (mayPass && (row.attempts = (row.attempts ?? 0) + 1) % ATTEMPTS === 0) throw new Error(`Row ${row.number}: ${error.message}.`);
+  if (mayPass && (row.attempts = (row.attempts ?? 0) + 1) === ATTEMPTS) row.failure = error.message;
   if (error && !mayPass) row.error = error.message;
   if (answers) row.answers = new Map(Object.entries(answers).map(([id, answer]) => [id, summary(answer)]));
-  return !mayPass;
+  return Boolean(isSettled(row));
 }
 
 function summary(answer) {
@@ -123,28 +130,42 @@ function summary(answer) {
   };
 }
 
-function result(page, { rows, columns, ids }, name) {
-  const hasAccept = rows.some((row) => [...(row.answers?.values() ?? [])].some(({ accept }) => accept !== undefined));
-  const parts = ["answer", "probability", "verdict", ...(hasAccept ? ["accept"] : []), "error"];
-  let added = ids.flatMap((id) => parts.map((part) => (part === "answer" ? id : `${id}_${part}`)));
-  const taken = new Set(columns.map((column) => column.trim().toLowerCase()));
-  while (added.some((column) => taken.has(column.toLowerCase()))) added = added.map((column) => `predicted_${column}`);
-  const cells = (row) => ids.flatMap((id) => parts.map((part) => (row.answers?.get(id) ?? { verdict: "error", error: row.error })[part]));
+const hasAccept = (rows) => rows.some((row) => [...(row.answers?.values() ?? [])].some(({ accept }) => accept !== undefined));
 
-  const href = URL.createObjectURL(csvOf([[...columns, ...added], ...rows.map((row) => [...row.cells, ...cells(row)])]));
-  page.signal.addEventListener("abort", () => URL.revokeObjectURL(href));
-  const download = { href, download: `${name.replace(/\.\w+$/, "")}-classified.csv`, onclick: () => (page.wouldLose = () => false) };
+function outcome({ rows, ids, fields }, done) {
   const share = (number) => `${count(number)} (${percent(number / rows.length)})`;
   const counts = ids.map((id) => {
     const trusted = rows.filter((row) => row.answers?.get(id).trusted).length;
     return [said(id), share(trusted), share(rows.length - trusted)];
   });
-  const failed = rows.filter((row) => row.error);
+  const failed = rows.filter((row) => row.error || row.failure);
+  const [{ number, error, failure } = {}] = failed;
   return [
-    h("h2", `Classified ${count(rows.length, "row")}`),
-    table("The answers", ["Question", hasAccept ? "Safe to automate" : "Sure", "For a person"], counts),
-    failed.length > 0 && notices([`${count(failed.length, "row")} got no answer, such as row ${failed[0].number}: ${failed[0].error}.`]),
-    said(`New columns: ${added.join(", ")}.`, "p.hint"),
-    h("div", h("a.button.primary", download, "Download the CSV")),
+    h("h2", done < rows.length ? `Stopped after ${count(done)} of ${count(rows.length, "row")}` : `Classified ${count(rows.length, "row")}`),
+    table("The answers", ["Question", hasAccept(rows) ? "Safe to automate" : "Sure", "For a person"], counts),
+    failed.length > 0 && notices([`${count(failed.length, "row")} got no answer, such as row ${number}: ${error ?? failure}.`]),
+    fields.model && h("p.hint", `Answered by version ${fields.model.split("@")[1]}.`),
   ];
+}
+
+async function download(page, { rows, columns, ids, suffix, text_column }, upload) {
+  const parts = ["answer", "probability", "verdict", ...(hasAccept(rows) ? ["accept"] : []), "error"];
+  let names = ids.flatMap((id) => parts.map((part) => (part === "answer" ? id : `${id}_${part}`)));
+  const taken = new Set(columns.map((column) => column.trim().toLowerCase()));
+  while (names.some((column) => taken.has(column.toLowerCase()))) names = names.map((column) => `predicted_${column}`);
+  const unanswered = (row) => ({ verdict: "error", error: row.error ?? row.failure ?? "the run was stopped before it" });
+  const cells = (row) => ids.flatMap((id) => parts.map((part) => (row.answers?.get(id) ?? unanswered(row))[part] ?? null));
+  const added = { columns: names, rows: rows.map(cells) };
+
+  // A workbook that can be read may still be too large to write.
+  const blob = await upload.write({ text_column }, added).catch((error) => {
+    if (error.status !== 422) throw error;
+    suffix = ".csv";
+    return upload.write({ text_column, as_csv: true }, added);
+  });
+  const href = URL.createObjectURL(blob);
+  page.signal.addEventListener("abort", () => URL.revokeObjectURL(href));
+  const link = { href, download: `${upload.name.replace(/\.\w+$/, "")}-classified${suffix}`, onclick: () => (page.wouldLose = () => false) };
+  const label = `Download the ${{ ".csv": "CSV", ".xlsx": "workbook" }[suffix] ?? "file"}`;
+  return h("div.stack", said(`New columns: ${names.join(", ")}.`, "p.hint"), h("div", h("a.button.primary", link, label)));
 }

@@ -76,8 +76,17 @@ export const empty = (title, text, ...actions) =>
 export const card = (title, ...children) => h("section.card", title && h("h2", title), children);
 export const notices = (texts) => texts.map((text) => said(text, "p.notice"));
 
-export const problem = (error, retry) =>
-  h("div.problem", { role: "alert" }, said(error.message, "p"), retry && button("Try again", retry));
+export function problem(error, retry) {
+  const element = h("div.problem", { role: "alert" }, said(error.message, "p"), retry && button("Try again", retry));
+  requestAnimationFrame(() => element.scrollIntoView({ block: "nearest" }));
+  return element;
+}
+
+/** Scrolls to it, unless its start is well in view. */
+export function reveal(element) {
+  const { top } = element.getBoundingClientRect();
+  if (top < 0 || top > innerHeight / 2) element.scrollIntoView();
+}
 
 export function table(label, head, rows) {
   const cells = (tag, row, attributes) => row.map((cell) => h(tag, { ...attributes }, cell));

@@ -25,6 +25,10 @@ function verdict(task, id, quality) {
       : "Learn again if the limit is new. Otherwise mend the labels, add examples, or accept more mistakes.";
     return ["warn", "Not yet", `It cannot yet promise that ${claim}. ${cure}`];
   }
+  if (task.drift.questions[id]?.shifted) {
+    const was = `On its examples it could automate about ${percent(guarantee.accepted)}, and its guarantee holds for texts like those.`;
+    return ["warn", "With care: the texts have changed", `${was} Label some recent texts, and learn again.`];
+  }
   const misses = guarantee.max_miss ? ` On average, at most ${percent(guarantee.max_miss, 1)} of any answer's texts are automated as another.` : "";
   return [
     overlooks(quality) ? "warn" : "good",
@@ -33,6 +37,13 @@ function verdict(task, id, quality) {
       `That was tested on ${count(guarantee.rows, "example")} that it never learned from.${misses}`,
   ];
 }
+
+const TELLING = 200; // decisions, below which even a large change may not show
+
+const steadiness = (decisions) =>
+  decisions < TELLING
+    ? `Too early to tell whether the texts have changed: this version has made ${count(decisions, "decision")}.`
+    : `No sign of a change within this version's ${count(decisions, "decision")}.`;
 
 function optionsCard(id, { options, guarantee }) {
   const share = (value) => (value === null ? "–" : percent(value, 1));
@@ -121,7 +132,7 @@ export function questionPart(page, task, id, quality, hours) {
         "Traffic and drift",
         hours ? trafficChart(id, hours) : h("p.hint", "No decisions yet. Once it is in use, they are counted here by the hour."),
         watched?.audits && h("p", `Of ${count(watched.audits)} automated answers checked at random, ${percent(watched.audited_error, 1)} were wrong.`),
-        hours && !task.drift.alarm && h("p.hint", "No sign that the texts have changed."),
+        hours && !watched?.shifted && !watched?.stopped && h("p.hint", steadiness(watched?.decisions ?? 0)),
       ),
     ),
     page.may("review") &&

@@ -27,11 +27,13 @@ export async function reviewPage(page) {
     const text = "This task does not keep the texts that it decides, so there is nothing to review.";
     return [heading, empty("Review is off", text, page.may("manage") && turnOn)];
   }
-  const kept = draft(`review.${task.name}`, { queue: [], past: [], taken: 0, labelled: 0 }, sessionStorage);
+  const kept = draft(`review.${task.id}`, { queue: [], past: [], taken: 0, labelled: 0 }, true);
   if (Date.now() - kept.taken > LEASE_MS) kept.queue = [];
   const questions = Object.entries(task.questions);
   const place = h("div.stack");
   const guesses = new Map();
+  let onKey; // of the card that is shown
+  addEventListener("keydown", (event) => place.querySelector(".review") && onKey(event), { signal: page.signal });
   const addTexts = page.may("manage") && link("Add texts from a file", `#/review/${task.name}/texts`, "quiet");
 
   /** An audit gets none, since seeing the model's answer would sway the reviewer. */
@@ -138,8 +140,8 @@ export async function reviewPage(page) {
     const back = action("Undo", "U", once(undo));
     const done = tags && action("Done", "Enter", () => give([...tags]), "primary");
 
-    function onkeydown(event) {
-      if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
+    onKey = (event) => {
+      if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || event.target.closest("dialog")) return;
       const buttons = [...list.querySelectorAll(".option")];
       const move = (by) => () => (buttons[buttons.indexOf(event.target) + by] ?? card).focus();
       const press = (target) => () => event.repeat || target?.click();
@@ -149,17 +151,17 @@ export async function reviewPage(page) {
         Object.assign(keys, { Enter: () => (press(buttons[0])(), tags && leaveSearch()), Escape: leaveSearch });
       } else {
         Object.assign(keys, { s: press(skip), u: press(back), "/": () => search.focus() });
-        if (done && event.target === card) keys.Enter = press(done);
+        if (done && !event.target.closest("a, button")) keys.Enter = press(done);
         buttons.slice(0, SHOWN).forEach((element, index) => (keys[index + 1] = press(element)));
       }
       const act = keys[event.key.length === 1 ? event.key.toLowerCase() : event.key];
       if (act) event.preventDefault(), act();
-    }
+    };
 
     const title = plain(question.instructions ?? `Which “${id}” is right?`);
     const card = h(
       "section.card.review",
-      { tabindex: -1, "data-focus": true, "aria-label": "The text to label", onkeydown },
+      { tabindex: -1, "data-focus": true, "aria-label": "The text to label" },
       item.kind === "audit"
         ? h("p.hint", badge("busy", "Random check"), " The model's answer is hidden, so that it cannot sway you.")
         : h("p.hint", badge("none", "Doubtful"), " A label for this text would teach it most."),

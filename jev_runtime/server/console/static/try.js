@@ -2,11 +2,11 @@
 
 import { answerCard, nearestCard } from "./answers.js";
 import { call, taskPath } from "./api.js";
-import { ask, button, card, checkbox, empty, field, fill, h, load, notices, select, toast } from "./dom.js";
+import { ask, button, card, checkbox, empty, field, fill, h, load, notices, reveal, select, toast } from "./dom.js";
 import { EXAMPLE, questionsForm, questionsOf, tryDraft } from "./questions.js";
 import { asCurl, asPython } from "./snippets.js";
 import { checkIsNew, nameField } from "./tasks.js";
-import { count, optionsOf, plain } from "./words.js";
+import { count, inPlainWords, optionsOf, plain } from "./words.js";
 
 export async function tryPage(page) {
   const kept = tryDraft();
@@ -40,7 +40,7 @@ export async function tryPage(page) {
     }
     const time = took < 1000 ? `${Math.round(took)} ms` : `${(took / 1000).toFixed(1)} s`;
     return [
-      notices(reply.x_warnings),
+      notices([...new Set(reply.x_warnings.map(inPlainWords))]),
       answers.map(([id, answer]) => answerCard(id, (asked ?? body).questions[id], answer, body.state)),
       h("p.hint", `Answered in ${time} by ${reply.model}.`),
       nearest,
@@ -49,7 +49,13 @@ export async function tryPage(page) {
 
   async function run() {
     await load(results, decide, "Deciding…");
-    if (results.getBoundingClientRect().top > innerHeight / 2) results.scrollIntoView({ behavior: "smooth" });
+    if (results.turn) reveal(results);
+  }
+
+  /** Answers must never stand beside a text or questions that they are not about. */
+  function clear() {
+    results.turn = undefined;
+    fill(results, empty("No answers yet", "Press Decide, and they will appear here."));
   }
 
   async function copy(language, write) {
@@ -89,6 +95,7 @@ export async function tryPage(page) {
       await new Promise((resolve) => ((reader.onload = resolve), reader.readAsDataURL(file)));
       images.push(reader.result);
     }
+    clear();
     const remove = (place) => (images.splice(place, 1), attach([]));
     fill(
       pictures,
@@ -105,7 +112,7 @@ export async function tryPage(page) {
       asking,
       task
         ? h("ul", Object.entries(task.questions).map(summary))
-        : [questionsForm(kept), checkbox("Always read four times, to see whether the reads agree", kept.reread, (on) => (kept.reread = on))],
+        : [questionsForm(kept, clear), checkbox("Always read four times, to see whether the reads agree", kept.reread, (on) => (kept.reread = on))],
       h("div.actions.pinned", button("Decide", run, "primary"), h("span.hint.keys", "Ctrl + Enter")),
       h(
         "div.actions",
@@ -120,6 +127,7 @@ export async function tryPage(page) {
   function choose(name) {
     task = tasks.find((one) => one.name === name);
     page.remember({ task: name });
+    clear();
     drawAsking();
   }
 
@@ -134,14 +142,15 @@ export async function tryPage(page) {
   const picker = h("input", { type: "file", accept: "image/*", multiple: true, onchange: (e) => attach(e.target.files) });
   const sources = [["", "My own questions"], ...tasks.map(({ name }) => [name, `The task ${name}`])];
   drawAsking();
-  if (isExample() && !task) load(results, decide, "Deciding…");
-  else fill(results, empty("No answers yet", "Press Decide, and they will appear here."));
+  if (page.query.get("task") && !task) fill(results, empty("There is no such task", "It may have been deleted. Choose what to ask."));
+  else if (isExample() && !task) load(results, decide, "Deciding…");
+  else clear();
   return [
     h("h1", "Try a decision"),
     h("p.lead", "Ask questions about a text. Each answer says how likely it is, and whether to trust it."),
     h(
       "div.columns",
-      { onkeydown: (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && run() },
+      { oninput: clear, onkeydown: (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && run() },
       card(
         null,
         field("Text", text),

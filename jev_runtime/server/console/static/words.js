@@ -45,7 +45,7 @@ export function verdictOf({ verdict, reason, reads, agreement, accept, source })
   const agreed = `${Math.round(agreement * reads)} of ${reads} reads`;
   const why = {
     confident: source === "learned" ? "From its examples, it is sure." : "The model was sure at once.",
-    confirmed: `Asked in ${reads} different ways, the model kept to its answer.`,
+    confirmed: `The model was unsure, but kept to its answer when asked in ${reads} ways.`,
     disputed:
       agreement < 1
         ? `Asking again did not settle it: ${agreed} chose this answer.`
@@ -55,5 +55,22 @@ export function verdictOf({ verdict, reason, reads, agreement, accept, source })
   if (accept) return ["good", "Safe to automate", `${why} The task's guarantee covers this answer.`];
   if (verdict === "disputed" || verdict === "unconfirmed") return ["warn", "Ask a person", why];
   if (accept === false) return ["warn", "Ask a person", `${why} But no guarantee covers this answer.`];
-  return ["good", verdict === "confident" ? "Confident" : "Confirmed", why];
+  return verdict === "confident" ? ["good", "Confident", why] : ["none", "Unsure, but consistent", `${why} Use it where a mistake is cheap.`];
+}
+
+// The API's warnings speak to programmers. Those that a page can cause are said again for anyone.
+const WARNINGS = [
+  [/, so the encoder answered/, "The model cannot read this language, so the answer rests on similarity alone."],
+  [/could not (ask the pool|escalate)/, "The larger model could not be reached, so a smaller one answered."],
+  [/learned with another encoder/, "The task has to learn again before it can answer, so the general model answered."],
+  [/learns from text alone/, "A task cannot see images, so the general model answered."],
+  [/neither calibrated nor accepted|calibration of .* is stale/, "It was asked differently from when it was measured, so no guarantee applies."],
+  [/the task learned from (.*), and this state has (.*)/, (_, then, now) => `The task learned from ${then}, but here it has ${now}.`],
+];
+
+export function inPlainWords(warning) {
+  const [pattern, words] = WARNINGS.find(([pattern]) => pattern.test(warning)) ?? [];
+  if (pattern) return typeof words === "string" ? words : words(...pattern.exec(warning));
+  const text = warning.replace(/ \(questions: .*\)$/, "").replace(/\bstate\b/g, "text").replace(/\bthe pool\b/g, "the general model");
+  return `${text[0].toUpperCase()}${text.slice(1)}.`;
 }
