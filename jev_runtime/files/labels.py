@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
+from functools import lru_cache
 from itertools import combinations
 
 from jev_runtime.core.questions import Question, option_names
@@ -22,6 +23,7 @@ def tidied(label: str) -> str:
     return " ".join(unicodedata.normalize("NFC", label.translate(_INVISIBLE)).split())
 
 
+@lru_cache(10_000)
 def label_key(label: str) -> str:
     """The same for labels that differ only in case, spacing or Unicode form."""
     return tidied(label.lower())

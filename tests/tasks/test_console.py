@@ -148,17 +148,18 @@ def test_classify_uses_the_version_of_now_and_gives_a_workbook_back(tab, taught)
     assert list(found["topic"].fillna("")) == ["cats", "", "dogs"]
 
 
-def test_a_run_with_a_failing_row_or_a_stop_can_be_downloaded(tab, taught):
-    encode, holding = taught.models.encode, [True]
+def test_a_run_with_a_failing_row_or_a_stop_can_be_downloaded(tab, service):
+    read, holding = service.models.read, [True]
 
-    async def failing(texts, top=None):
-        if any("broken" in text.text for text in texts):
-            raise Unavailable("the encoder failed")
-        while holding and any("slow" in text.text for text in texts):  # noqa: ASYNC110
+    async def failing(context, asks):
+        if context.state.text == "broken":
+            raise Unavailable("the engine failed")
+        while holding and context.state.text == "slow":  # noqa: ASYNC110
             await asyncio.sleep(0.05)
-        return await encode(texts, top)
+        return await read(context, asks)
 
-    taught.models.encode = failing
+    service.models.read = failing
+    service.define()
     tab.open("classify?task=pets")
     tab.upload("a.csv", csv_of([*["cats1,"] * 4, *["slow,"] * 4, "broken,"]))
     tab.press("Classify")

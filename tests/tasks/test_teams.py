@@ -111,12 +111,12 @@ def test_a_role_opens_just_its_routes(teams, key, allowed):
     teams.learn([*rows, {"state": DOG, "labels": {"topic": "cats"}}])
     decision = teams.decide(DOG)["x_decision_id"]
     use(teams, key)
+    for path in ("", "/pets", "/pets/versions"):
+        assert (DOG in teams.http.get(f"/v1/tasks{path}").text) == (key == "eyes")
     for method, path, body in every_request(teams, decision):
         expected = 200 if re.fullmatch(allowed, f"{method} {path[4:]}") else 403
         expected = 422 if path.endswith("files/write") else expected  # it takes no JSON
         assert teams.http.request(method, path, json=body).status_code == expected, path
-    for path in ("", "/pets", "/pets/versions"):
-        assert (DOG in teams.http.get(f"/v1/tasks{path}").text) == (key == "eyes")
 
 
 def test_a_new_key_keeps_its_teams_tasks_or_takes_over_a_bare_keys(teams, monkeypatch):

@@ -63,6 +63,7 @@ export async function teachPage(page) {
     async function teach(show) {
       if (isUnlabelled()) return startReview(show);
       const [read] = await Promise.all([found, upload.checkUnchanged()]);
+      show(0, read.examples.length);
       if (news(read).length && !(await ask("Before it learns", notices(news(read)), "Go on"))) return;
       await define(read.questions, kept.record);
       const replies = await sendAll(taskPath(name, "/examples"), "examples", read.examples, page.signal, show);
