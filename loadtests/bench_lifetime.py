@@ -100,7 +100,8 @@ def live(job: Job, seed: int, keeps_account: bool = True) -> Life:
         picked = {*rest[np.argsort(serving.top[rest])[:REVIEWED]], *rest[~serving.right[rest]][:1]}
         feedback += (label(i, Draw.CHOSEN, "person") for i in sorted(picked))
 
-        dataset, answers = Dataset(definition, uploads, feedback, history), head()
+        automatic = run > 0 or not uploads
+        dataset, answers = Dataset(definition, uploads, feedback, history, automatic), head()
         risk = dict(history.risk)
         evaluation = Evaluation(*(_on(answers, dataset, rows) for rows in dataset.splits["q"][:3]))
         blank = Learned(options=list(NAMES), least_likeness=0, quality=UNMEASURED)

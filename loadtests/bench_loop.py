@@ -18,6 +18,8 @@ from typing import Any
 
 import numpy as np
 
+from jev_runtime.files.arrow import chunks
+from jev_runtime.learning.dataset import HELD_OUT_SHARE, text_hash
 from loadtests.load import Load
 from loadtests.replay import Replay, Row, in_one_process, read_rows
 from loadtests.simulated import Simulation
@@ -43,13 +45,14 @@ async def review(replay: Replay, train: list[Row], test: list[Row]) -> None:
         print(f"1,000 labels by {name}: accuracy {_accuracy(answers, test):.3f}", flush=True)
 
 
-async def teaching(replay: Replay, rows: list[Row], teacher: str, last: int) -> None:
+async def teaching(replay: Replay, first: list[Row], judged: list[Row], teacher: str) -> None:
+    rows, last = first + judged, len(judged)
     await replay.define("taught", rows, teacher=teacher, max_error=0.1)
     answers = []
-    for start in range(0, len(rows), STEP):
-        answers += await replay.decide("taught", rows[start : start + STEP])
+    for some in (*chunks(first, STEP), *chunks(judged, STEP)):
+        answers += await replay.decide("taught", some)
         await replay.settle("taught")
-    own = await replay.decide("taught", rows[-last:], model=teacher)
+    own = await replay.decide("taught", judged, model=teacher)
     pairs = zip(answers[-last:], own, strict=True)
     alone = [a["choice"] != b["choice"] for a, b in pairs if "source" in a["x_certainty"]]
     before, after = (
@@ -58,12 +61,14 @@ async def teaching(replay: Replay, rows: list[Row], teacher: str, last: int) -> 
     history = (await replay.call("GET", "tasks/taught/versions"))["versions"]
     print(f"Of the last {last} of {len(rows)}, the head answered {len(alone) / last:.1%} alone")
     print(f"  and disagreed with the teacher on {fmean(alone or [0]):.1%} of those")
-    ours, theirs = (_accuracy(some, rows[-last:]) for some in (answers[-last:], own))
+    ours, theirs = (_accuracy(some, judged) for some in (answers[-last:], own))
     print(f"  accuracy {ours:.3f}, and the teacher's {theirs:.3f}")
     print(f"  reads a decision: {before:.2f}, then {after:.2f}")
     print(
         f"  decisions a second per simulated GPU: {GPU_READS / before:.0f}, {GPU_READS / after:.0f}"
     )
+    waited = next((n for n, a in enumerate(answers) if "source" in a["x_certainty"]), None)
+    print(f"  decisions before its first answer alone: {waited}")
     print(f"  versions: {' '.join(version['origin'] for version in history)}", flush=True)
 
 
@@ -173,7 +178,7 @@ async def _banking(folder: Path, parts: Sequence[str], scratch: Path, vectors: P
         if "review" in parts:
             await review(replay, train, test)
         if "teaching" in parts:
-            await teaching(replay, train, "simulated", 2000)
+            await teaching(replay, train[:-2000], train[-2000:], "simulated")
         if "drift" in parts:
             await drift(replay, train, others)
 
@@ -193,7 +198,9 @@ async def _remote_teaching(url: str, rows: list[Row], folder: Path) -> None:
     config = shipped_config("examples/serve_remote.yaml", remote={"url": url})
     with serving(config, folder) as front:
         async with aclosing(Replay(front.url, "What is the topic of this text?")) as replay:
-            await teaching(replay, rows, "jev-latest", 250)
+            # The set is too small to spare rows, so those that no head trains on come again.
+            held_out = [row for row in rows if text_hash(row["text"]) < HELD_OUT_SHARE]
+            await teaching(replay, rows, held_out, "jev-latest")
 
 
 def main() -> None:

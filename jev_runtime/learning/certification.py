@@ -21,6 +21,7 @@ from jev_runtime.learning.rules import Claim, candidate_rules, claims_of, trials
 from jev_runtime.learning.targets import Requirements
 
 # A test spends risk, so none is made with under this share of the rows that it would need.
+# A task that learns by itself will soon have more, so it waits for all of them.
 LEAST_PROSPECT = 0.2
 LEAST_USEFUL = 0.2  # share of texts. An estimate for accepting fewer would rest on luck
 MOST_NEEDED = 1_000_000  # held-out rows, past which more examples are no remedy
@@ -40,10 +41,12 @@ def certify(
     risk: Risk | None = None,
     confidence: float = CONFIDENCE,
     representative: bool = True,
+    automatic: bool = False,
 ) -> Certificate:
     """Without `risk`, this is the only test that there will be, and it stakes 1 - `confidence`.
 
     `representative` says that the validation rows were drawn at random, as the test rows were.
+    `automatic` says that nobody is waiting for the outcome.
     """
     validation, test = (replace(rows, tolerance=required.tolerance) for rows in (validation, test))
     claims, account, whole = (
@@ -64,8 +67,8 @@ def certify(
     enough = shares * len(test) >= max(least_trials(c.limit, planned) for c in claims)
     start = int(np.where(enough | ~enough.any(), needs, np.inf).argmin())
 
-    passed = 0
-    if len(test) >= needs[start] * LEAST_PROSPECT if representative else enough.any():
+    passed, prospect = 0, 1 if automatic else LEAST_PROSPECT
+    if len(test) >= needs[start] * prospect if representative else enough.any():
         digest = _digest(validation, test, required)
         stake = account.recent.get(digest, account.stake) if risk else whole
         for rule in rules[start:]:

@@ -82,8 +82,10 @@ class Dataset:
         uploads: Sequence[Example],
         feedback: Sequence[Feedback] = (),
         history: History | None = None,
+        automatic: bool = False,
     ) -> None:
-        self.definition, self.history = definition, history or History()
+        """`automatic` if new labels set off the learning, so that more are likely to come."""
+        self.definition, self.history, self.automatic = definition, history or History(), automatic
         self._labels: dict[str, dict[str, list[LabelRecord]]] = {}
         states = {}
         for given in by_precedence(uploads, feedback):

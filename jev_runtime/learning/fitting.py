@@ -136,6 +136,7 @@ def certified(
             tested,
             risk.get(id_, Risk()),
             representative=split.representative,
+            automatic=dataset.automatic,
         )
         risk[id_] = certificate.risk
 

@@ -19,6 +19,12 @@ def test_review_and_a_teacher_reach_guarantees_that_hold():
     assert [(life.certified, life.broken) for life in lives] == [(True, False)] * 2
 
 
+def test_a_task_that_grows_from_nothing_still_has_risk_to_spend_when_it_has_the_rows():
+    job = Job({"max_error": 0.1, "teacher": "large"}, 0, 25, separation=2, audit=0.05)
+    lives = [live(job, seed) for seed in range(10)]
+    assert sum(life.certified and not life.broken for life in lives) >= 5
+
+
 def test_a_rare_option_is_missed_no_more_than_promised_on_average():
     job = Job({"max_error": 0.1, "max_miss": 0.15}, 500, 25, positives=0.08)
     lives = [live(job, seed) for seed in range(6)]

@@ -179,6 +179,16 @@ def test_only_labels_drawn_at_random_certify(service, audit, kind, certifies):
     assert (quality["examples"], bool(quality["guarantee"])) == (144, certifies)
 
 
+def test_learning_by_itself_waits_for_more_rows_than_learning_on_request(service):
+    service.define(teacher=TEACHER, max_error=0.1, audit=0)
+    rows = topics.labelled(170)
+    service.models.knows = {row["state"]: row["labels"]["topic"] for row in rows}
+    send(service, rows)
+    quality = settled(service)["quality"]["topic"]
+    assert quality["examples_needed"] and not quality["guarantee"]
+    assert service.learn()["quality"]["topic"]["guarantee"]
+
+
 def test_a_teacher_hands_over_to_the_head_and_people_override_it(service):
     service.call("PUT", "tasks/pets", {"questions": {"topic": topics.TOPIC}, "teacher": "x"}, 422)
     service.define(teacher=TEACHER, record=True, max_error=0.2, audit=0.1)

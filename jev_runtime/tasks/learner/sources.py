@@ -71,7 +71,12 @@ class Sources:
         uploads = await self._store.examples_of(self._task.id)
         feedback = await self.decisions.feedback_of(self._task.id)
         history = Alarms.parse(serving.read_from[1]).history(self._task.risk)
-        return serving, await asyncio.to_thread(Dataset, definition, uploads, feedback, history)
+        # Learning again after an upgrade happens once, so it cannot wait for more labels.
+        upgrades = any(learned.is_outdated for learned in serving.model.manifest.learned.values())
+        automatic = bool(self._task.automatic) and not upgrades
+        return serving, await asyncio.to_thread(
+            Dataset, definition, uploads, feedback, history, automatic
+        )
 
     async def vectors(
         self,
