@@ -1,6 +1,6 @@
 """Rows as Arrow tables, with a type for each column that fits all of its cells."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
@@ -26,8 +26,9 @@ def write_parquet(path: Path, tables: Iterator[Any], columns: list[str]) -> None
             writer.write_table(table if table.schema == schema else table.cast(schema))
 
 
-def chunks(items: Iterator[T], size: int) -> Iterator[list[T]]:
-    return iter(lambda: list(islice(items, size)), [])
+def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    rest = iter(items)
+    return iter(lambda: list(islice(rest, size)), [])
 
 
 def arrow_tables(
