@@ -2,6 +2,7 @@
 
 import csv
 import random
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,6 +11,7 @@ from click.testing import CliRunner
 from jev_runtime import background
 from jev_runtime.cli.main import main
 from jev_runtime.core.errors import Unavailable
+from jev_runtime.learning.dataset import text_hash
 from jev_runtime.tasks.store import decisions
 from tests.support import topics
 from tests.support.loop import (
@@ -238,6 +240,22 @@ def test_a_worse_version_joins_the_history_but_does_not_serve(service, monkeypat
     assert "cannot certify 'topic'" in last["note"]
     assert service.learn()["version"] == 3
     assert service.call("POST", "tasks/pets/rollback")["version"] == 1
+
+
+def test_a_first_guarantee_is_not_thrown_away_for_one_wrong_answer(service, monkeypatch):
+    monkeypatch.setattr("jev_runtime.tasks.store.store.UPLOAD_GAP_S", 0)
+    service.define(record=True, max_error=0.2, audit=0)
+    assert not service.learn(topics.labelled(24))["quality"]["topic"]["guarantee"]
+    twins = sorted((f"cats1 cats2 odd1 odd2 filler{n}" for n in range(30)), key=text_hash)
+    labels = {twins[0]: "cats", **dict.fromkeys(twins[-8:], "dogs")}  # the first is held out
+    misleading = [{"state": text, "labels": {"topic": label}} for text, label in labels.items()]
+    rows = topics.labelled(400, seed=1) + misleading
+    service.call("POST", "tasks/pets/examples", {"examples": rows})
+    found = settled(service)
+    *_, last = service.call("GET", "tasks/pets/versions")["versions"]
+    new, old = map(int, re.search(r"gets (\d+) right, .* serving (\d+)", last["note"]).groups())
+    assert new == old - 1
+    assert last["serving"] and found["quality"]["topic"]["guarantee"]
 
 
 def test_other_topics_and_another_mix_raise_alarms(taught):

@@ -74,7 +74,9 @@ def judge(new: Fitted, old: LoadedVersion, vectors: Vectors | None, automatic: b
     for id_, trial in trials.items():
         if id_ in old.standing and automates_less(trial.new, after[id_], trial.old, before[id_]):
             return Judgement(not automatic, f"{note} It accepts fewer answers to {id_!r}.")
-    return Judgement(not automatic or new_right >= old_right, note)
+    # A new guarantee has spent risk, and the next test may fail. So noise must not discard it.
+    gains = any(after[id_].threshold is not None for id_ in after.keys() - old.standing)
+    return Judgement(not automatic or new_right >= old_right - (noise if gains else 0), note)
 
 
 def _trial(new: Fitted, old: Model, id_: str, vectors: Vectors) -> _Trial:
