@@ -159,6 +159,10 @@ class Manifest(_Part):
                 guarantee["teacher"] = definition.teacher
         return stored | {"definition": definition.with_settings(definition.settings)}
 
+    @property
+    def is_outdated(self) -> bool:
+        return any(learned.is_outdated for learned in self.learned.values())
+
     def under(self, definition: Definition) -> Self:
         """In today's format."""
         return self.model_copy(update={"definition": definition, "version": 3})

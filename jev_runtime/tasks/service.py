@@ -145,7 +145,7 @@ class Tasks:
     async def import_(self, name: TaskName, data: bytes, reads: str) -> TaskReply:
         model = await asyncio.to_thread(Model.from_bytes, data, self._limits.nesting + 2)
         self._check(model.definition)
-        outdated = any(learned.is_outdated for learned in model.manifest.learned.values())
+        outdated = model.manifest.is_outdated
         imported = Imported(
             model.examples,
             model.feedback,

@@ -53,7 +53,7 @@ def judge(new: Fitted, old: LoadedVersion, vectors: Vectors | None, automatic: b
             f" Of {rows} labels that neither version learned from, it gets {new_right} right,"
             f" and the one that was serving {old_right}."
         )
-    if any(learned.is_outdated for learned in before.values()):
+    if old.model.manifest.is_outdated:
         # Its rule is the safer one, so only a clearly worse head is a reason to keep the old.
         return Judgement(not automatic or new_right >= old_right - noise, note)
     untuned = (id_ for id_ in shared if old.model.tuned_head(id_) and not new.model.tuned_head(id_))

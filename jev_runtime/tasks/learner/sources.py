@@ -72,8 +72,7 @@ class Sources:
         feedback = await self.decisions.feedback_of(self._task.id)
         history = Alarms.parse(serving.read_from[1]).history(self._task.risk)
         # Learning again after an upgrade happens once, so it cannot wait for more labels.
-        upgrades = any(learned.is_outdated for learned in serving.model.manifest.learned.values())
-        automatic = bool(self._task.automatic) and not upgrades
+        automatic = bool(self._task.automatic) and not serving.model.manifest.is_outdated
         return serving, await asyncio.to_thread(
             Dataset, definition, uploads, feedback, history, automatic
         )
