@@ -211,6 +211,12 @@ ROWS = {
             {"{{source}} {{outcome}}": rate(TASK_ANSWERS, "", "source, outcome")},
         ),
         Panel(
+            "Stages",
+            "Task answers, by the stage that gave them. The n-grams are the cheapest.",
+            "ops",
+            {"{{stage}}": rate(TASK_ANSWERS, "", "stage")},
+        ),
+        Panel(
             "Task latency, p95",
             "Of a decision with a task, and of a call to the encoder.",
             "s",

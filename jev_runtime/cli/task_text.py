@@ -7,6 +7,7 @@ from typing import Any
 from jev_runtime.client.connection import Document
 
 SHOWN, MOST_OPTIONS = 5, 15
+STAGES = {"ngrams": "n-grams alone", "encoder": "the encoder", "pool": "the model"}
 OPTION_SHARES = ("precision", "recall", "accepted", "missed")
 
 
@@ -122,6 +123,9 @@ def option_lines(options: Mapping[str, Document]) -> Iterator[str]:
 def _next_steps(quality: Document) -> Iterator[str]:
     if (plain := quality["tfidf_accuracy"]) is not None:
         yield f"TF-IDF alone: {plain:.1%} right."
+    if len(stages := {name: share for name, share in quality["stages"].items() if share}) > 1:
+        shares = (f"{share:.0%} by {STAGES[name]}" for name, share in stages.items())
+        yield f"Texts answered: {', '.join(shares)}."
     if curve := quality["learning_curve"]:
         points = (f"{point['accuracy']:.1%} from {point['examples']}" for point in curve)
         yield f"Learning curve, untuned: {', '.join(points)} examples."

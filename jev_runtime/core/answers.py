@@ -11,6 +11,7 @@ from msgspec.structs import astuple, replace
 Verdict = Literal["confident", "confirmed", "disputed", "unconfirmed"]
 Reason = Literal["off", "shed", "failed", "no_variation", "unreadable", "unsure", "unfamiliar"]
 Source = Literal["learned", "encoder"]
+Stage = Literal["ngrams", "encoder", "pool"]  # of a task, the cheapest first
 Span = tuple[int, int]  # the start and the end of a passage, in characters
 
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)  # the most trustworthy first
@@ -37,6 +38,7 @@ class Answer(Struct, frozen=True):
     selected: tuple[int, ...] | None = None  # a set's tags that apply
     passages: tuple[Span, ...] | None = None  # what was read of a state that was too long
     reads: tuple[tuple[float, ...], ...] = ()  # each one's probabilities, if there were several
+    stage: Stage = "pool"
 
     @property
     def chosen(self) -> tuple[int, ...]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +19,7 @@ from jev_runtime.learning.manifest import ALWAYS, CurvePoint, Learned, Manifest,
 from jev_runtime.learning.metrics import Predictions
 from jev_runtime.learning.model import Model
 from jev_runtime.learning.ngrams import ngrams_of
-from jev_runtime.learning.predictor import Encoded, predict_question
+from jev_runtime.learning.predictor import Encoded
 from jev_runtime.learning.report import (
     accuracy_fields,
     diagnose,
@@ -30,13 +29,14 @@ from jev_runtime.learning.report import (
     with_advice,
     with_outcome,
 )
+from jev_runtime.learning.stages import Stages, choose_exit
 from jev_runtime.learning.training import Features, Trained, train, train_tags
 
 LANGUAGE_ROWS = 5000  # enough to find a task's languages by
 
 
 class Evaluation(NamedTuple):
-    """A head's answers to the rows of a `Split`. It was not trained on the row that it answers."""
+    """The answers to the rows of a `Split`. None is from a model that was trained on its row."""
 
     train: Predictions  # by cross-validation
     validation: Predictions
@@ -47,6 +47,7 @@ class Fitted(NamedTuple):
     model: Model
     dataset: Dataset  # whose splits the evaluations follow
     evaluations: dict[str, Evaluation]
+    stages: dict[str, tuple[Stages, Stages]]  # of the training rows, and of the validation rows
     risk: dict[str, Risk]  # the task's accounts, after its tests
 
 
@@ -60,59 +61,62 @@ def fit_encoded(
 ) -> Fitted:
     """The quick model, from the vectors of the dataset's texts. `begin` is told each step."""
     features = Features(_as_stored(vectors.rows), list(map(ngrams_of, dataset.texts)))
-    heads, learned, validations = {}, {}, {}
+    trained = {}
     for id_ in dataset.splits:
         begin(f"training {id_}")
-        heads[id_], learned[id_], validations[id_] = _train(dataset, id_, features, max_characters)
-    used = np.unique(np.concatenate([head.members for head in heads.values()]))
+        trained[id_] = _train(dataset, id_, features, max_characters)
+    used = np.unique(np.concatenate([head.members for head, _, _ in trained.values()]))
     heads = {
-        i: replace(head, members=np.searchsorted(used, head.members)) for i, head in heads.items()
+        id_: replace(head, members=np.searchsorted(used, head.members))
+        for id_, (head, _, _) in trained.items()
     }
+    learned = {id_: own for id_, (_, own, _) in trained.items()}
     manifest = Manifest(
         definition=dataset.definition,
         encoder=encoder,
         learned=learned,
         max_characters=max_characters,
     )
-    model, evaluations = Model(manifest, heads, features.vectors[used], vectors.probe), {}
-    risk = dict(dataset.history.risk)
-    for id_, split in dataset.splits.items():
-        predict = partial(predict_rows, model, id_, dataset, vectors=vectors, languages=languages)
+    model = Model(manifest, heads, features.vectors[used], vectors.probe)
+    head_alone = model.with_learned({id_: one.but(early_exit=None) for id_, one in learned.items()})
+    risk, evaluations, stages = dict(dataset.history.risk), {}, {}
+    for id_, (head, own, by_folds) in trained.items():
+        split = dataset.splits[id_]
         # Cross-validation has answered most of the validation rows, but for their labels.
         rest = split.validation[~np.isin(split.validation.places, split.train.places)]
+        answered = by_folds + Stages(
+            predict_rows(head_alone, id_, dataset, rest, vectors, languages),
+            *head.by_ngrams([features.ngrams[place] for place in rest.places]),
+        )
         row_of = {place: row for row, place in enumerate([*split.train.places, *rest.places])}
-        answered = (validations[id_] + predict(rest))[[row_of[p] for p in split.validation.places]]
-        validation = replace(answered, truth=split.validation.labels)
-        evaluations[id_] = found = Evaluation(validations[id_], validation, predict(split.test))
-        learned[id_] = certified(learned[id_], dataset, id_, found, risk)
-    return Fitted(model.with_learned(learned), dataset, evaluations, risk)
+        answered = answered[[row_of[place] for place in split.validation.places]]
+        validation = replace(answered, head=replace(answered.head, truth=split.validation.labels))
+        stages[id_] = by_folds, validation
+        evaluations[id_] = found = Evaluation(
+            by_folds.served(own.early_exit),
+            validation.served(own.early_exit),
+            predict_rows(model, id_, dataset, split.test, vectors, languages),
+        )
+        learned[id_] = certified(own, dataset, id_, found, risk)
+    return Fitted(model.with_learned(learned), dataset, evaluations, stages, risk)
 
 
 def predict_rows(
     model: Model, id_: str, dataset: Dataset, rows: Rows, vectors: Vectors, languages: Languages
 ) -> Predictions:
-    """The head's answers, just as the service would give them."""
-    head, found = model.heads[id_], []
-    for chunk in in_chunks(rows.places):
+    """The model's answers, just as the service would give them."""
+    predictor, chosen = model.predictor(id_, False), np.zeros_like(rows.labels)
+    probabilities, covered = np.zeros(chosen.shape), np.zeros(len(rows), bool)
+    for chunk in in_chunks(np.arange(len(rows))):
+        places = rows.places[chunk]
         encoded = Encoded.of(
-            [dataset.texts[i] for i in chunk], vectors.part(chunk), model.exemplars, languages
+            [dataset.texts[i] for i in places], vectors.part(places), model.exemplars, languages
         )
-        found += predict_question(
-            head,
-            model.tuned_head(id_),
-            model.manifest.learned[id_],
-            model.definition.offered[id_],
-            encoded,
-            False,
-        )
-    probabilities = np.reshape([one.answer.probabilities for one in found], rows.labels.shape)
-    chosen = np.zeros_like(rows.labels)
-    for row, one in enumerate(found):
-        chosen[row, list(one.answer.chosen)] = True
-    covered = np.array([one.covered for one in found], bool)
-    return judged(
-        Predictions(probabilities, chosen, rows.labels, isinstance(head, TagHead), covered), rows
-    )
+        for row, one in zip(chunk, predictor.predict(encoded), strict=True):
+            probabilities[row], covered[row] = one.answer.probabilities, one.covered
+            chosen[row, list(one.answer.chosen)] = True
+    is_set = isinstance(predictor.head, TagHead)
+    return judged(Predictions(probabilities, chosen, rows.labels, is_set, covered), rows)
 
 
 def certified(
@@ -170,7 +174,7 @@ def certified(
 
 def _train(
     dataset: Dataset, id_: str, features: Features, max_characters: int | None
-) -> tuple[Head | TagHead, Learned, Predictions]:
+) -> tuple[Head | TagHead, Learned, Stages]:
     question, split = dataset.definition.asked[id_], dataset.splits[id_]
     rows, names = split.train, split.names
     trained: Trained
@@ -187,12 +191,11 @@ def _train(
         )
     head = replace(trained.head, ngram_weights=_as_stored(trained.head.ngram_weights))
     thresholds = head.thresholds if isinstance(head, TagHead) else None
-    validation = Predictions.of(
-        trained.probabilities, rows.labels, thresholds is not None, thresholds
-    )
-    validation = judged(
-        replace(validation, covered=trained.similarity >= trained.min_similarity), rows
-    )
+    found = Predictions.of(trained.probabilities, rows.labels, thresholds is not None, thresholds)
+    found = judged(replace(found, covered=trained.similarity >= trained.min_similarity), rows)
+    stages = Stages(found, trained.ngram_logits, trained.coverage)
+    early_exit = choose_exit(stages, dataset.definition.requirements.get(id_))
+    validation = stages.served(early_exit)
     states, options = [dataset.texts[place] for place in rows.places], option_names(question)
     quotes = [dataset.texts[p].text if dataset.quotable[p] else None for p in rows.places]
     # A head that has seen one answer only would give it to everything.
@@ -201,6 +204,7 @@ def _train(
         examples=split.examples,
         source="learned" if varied else "pool",
         head_accuracy=float(validation.right.mean()),
+        stages=stages.shares(early_exit) if varied else {"pool": 1},
         max_characters=max_characters,
         tfidf_accuracy=trained.tfidf_accuracy,
         learning_curve=[
@@ -215,11 +219,13 @@ def _train(
         options=options,
         columns=Columns.among(states),
         least_likeness=trained.min_similarity,
+        exemplars_below=rows.hashes[~np.isin(rows.places, head.members)].min(initial=1),
+        early_exit=early_exit,
         languages=languages_among(states[:LANGUAGE_ROWS]),
         pool_below=0 if varied else ALWAYS,
         quality=with_advice(quality),
     )
-    return head, learned, validation
+    return head, learned, stages
 
 
 def judged(found: Predictions, rows: Rows) -> Predictions:

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from jev_runtime.core.vectors import Array
-from jev_runtime.learning.ngrams import Ngrams, tf_idf
+from jev_runtime.learning.ngrams import Ngrams, coverage, tf_idf
 
 SCORES = VECTOR, NEAREST, NAME, NGRAMS, LEVEL = range(5)
 UNTAUGHT_SHARPNESS = 20
@@ -74,6 +74,11 @@ class Head:
             axis=-1,
         )
 
+    def by_ngrams(self, ngrams: Sequence[Ngrams]) -> tuple[Array, Array]:
+        """Each text's logits from the n-gram model alone, and its coverage by the vocabulary."""
+        logits = _ngram_logits(self, ngrams).reshape(-1, len(self.starts))
+        return logits, np.array([coverage(text, self.vocabulary) for text in ngrams])
+
     def combine(self, scores: Array) -> Array:
         logits, untaught = scores.astype(float) @ self.mix, self.untaught
         if untaught.all() or not untaught.any():
@@ -124,8 +129,8 @@ def check_arrays(
 
 
 def softmax(logits: Array) -> Array:
-    weights = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+    weights = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
 
 
 @dataclass(frozen=True)
@@ -158,6 +163,10 @@ class TagHead:
         named = similarity[:, self.members[-len(self.thresholds) :]]
         named = named - named.mean(axis=1, keepdims=True)
         return np.stack([linear, named, np.ones_like(named)], axis=-1).astype(float)
+
+    def by_ngrams(self, ngrams: Sequence[Ngrams]) -> tuple[Array, Array]:
+        """No logits, since its n-gram weights were trained together with the vector's."""
+        return np.zeros((len(ngrams), 0)), np.zeros(len(ngrams))
 
     def check(self, options: int, exemplars: Array) -> None:
         """Raises ValueError unless `predict` will work, since a file may hold anything."""

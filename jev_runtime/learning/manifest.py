@@ -7,10 +7,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from jev_runtime.core.acceptance import Rule
+from jev_runtime.core.answers import Stage
 from jev_runtime.core.query import Setup
 from jev_runtime.core.validation import Share
+from jev_runtime.core.vectors import Array
 from jev_runtime.learning.columns import Columns
 from jev_runtime.learning.definition import Definition
+from jev_runtime.learning.head import softmax
 from jev_runtime.learning.targets import Requirements
 
 EXCERPT = 200  # characters of an example that are quoted
@@ -83,12 +86,27 @@ class Tuning(_Part):
     quick_accuracy: Share
 
 
+class EarlyExit(_Part):
+    """When a question's n-gram model answers alone. Its methods take one row or many."""
+
+    sharpness: Annotated[float, Field(gt=0, le=100)]  # multiplies the model's logits
+    threshold: float  # for the answer's probability
+    least_coverage: Share  # of a text's words by the vocabulary
+
+    def probabilities(self, logits: Array) -> Array:
+        return softmax(logits.astype(float) * self.sharpness)
+
+    def passes(self, probabilities: Array, coverage: Any) -> Any:
+        return (probabilities.max(axis=-1) >= self.threshold) & (coverage >= self.least_coverage)
+
+
 class Quality(_Part):
     examples: int
     source: Literal["learned", "pool", "both"]
     accuracy: Share  # of what serves
     calibration_error: Share
     head_accuracy: Share
+    stages: dict[Stage, Share] = {}  # the share of texts that each answers
     tfidf_accuracy: Share | None = None  # of a linear model of n-grams alone
     learning_curve: list[CurvePoint] = []
     max_characters: int | None = None  # of each column, that the encoder reads
@@ -119,6 +137,8 @@ class Learned(_Part, Rule):
 
     options: list[str]  # that the head knows. The question may have gained more since
     least_likeness: float  # a text whose cosine to every example is under this is unfamiliar
+    exemplars_below: float = 1  # it kept the vector of every training text with a lower hash
+    early_exit: EarlyExit | None = None
     pool_below: float = 0  # the pool answers where the head's top probability is under this
     pool_setup: Setup = {}  # how the pool was asked when it was measured
     temperature: Annotated[float, Field(ge=0.01, le=100)] = 1  # these two are the pool's

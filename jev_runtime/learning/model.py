@@ -1,7 +1,7 @@
 """`Model`: what a task has learned. It answers texts, and is saved and loaded as plain data."""
 
 import logging
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -26,7 +26,8 @@ from jev_runtime.learning.examples import HASHES, Example, Feedback, rare_option
 from jev_runtime.learning.head import Head, TagHead
 from jev_runtime.learning.history import History
 from jev_runtime.learning.manifest import Learned, Manifest
-from jev_runtime.learning.predictor import Encoded, Prediction, predict_question
+from jev_runtime.learning.ngrams import ngrams_of
+from jev_runtime.learning.predictor import Encoded, Prediction, Predictor
 from jev_runtime.learning.task_file import MAX_NESTING, StoredModel, TaskFile
 from jev_runtime.learning.tuned import Tuned, TunedHead
 from jev_runtime.protocols import jev
@@ -63,11 +64,7 @@ class Model:
         states = [Content.of(state) for state in states_of(texts)]
         if not states:
             return []
-        assert self.encoder
-        top = Top.held(self.tuned.top, self.top) if self.tuned and self.top else None
-        vectors = self.encoder.encode(self.excerpts(states), top)
-        if not self.reads(vectors):
-            raise BadInput(f"the model learned with another encoder, {self.manifest.encoder}")
+        encoder = self._own_encoder
         questions = self.definition.questions
 
         def shown(id_: str, prediction: Prediction) -> Any:
@@ -82,10 +79,25 @@ class Model:
             for id_ in self.heads
             if not self.manifest.withdrawn(id_, self.definition, self.history.refuted_at)
         ]
-        found = self.predict_encoded(states, vectors, self.encoder.languages, standing)
+        found = self.predict_early(states, self.heads, standing)
+        if late := [state for state, row in zip(states, found, strict=True) if not row]:
+            vectors = encoder.encode(self.excerpts(late), self._top)
+            rest = iter(self.predict_encoded(late, vectors, encoder.languages, standing))
+            found = [row or next(rest) for row in found]
         if warnings := [one.warning for row in found for one in row.values() if one.warning]:
             logger.warning(warnings[0])
         return [{id_: shown(id_, one) for id_, one in row.items()} for row in found]
+
+    @cached_property
+    def _top(self) -> Top | None:
+        return Top.held(self.tuned.top, self.top) if self.tuned and self.top else None
+
+    @cached_property
+    def _own_encoder(self) -> BlockingEncoder:
+        assert self.encoder
+        if not self.reads(self.encoder.encode([Content("probe")], self._top)):
+            raise BadInput(f"the model learned with another encoder, {self.manifest.encoder}")
+        return self.encoder
 
     def excerpts(self, states: Sequence[Content]) -> list[Content]:
         """What the encoder is to read of them."""
@@ -98,6 +110,28 @@ class Model:
 
     def tuned_head(self, id_: str) -> TunedHead | None:
         return self.tuned.heads.get(id_) if self.tuned else None
+
+    def predictor(self, id_: str, stands: bool) -> Predictor:
+        learned, options = self.manifest.learned[id_], self.definition.offered[id_]
+        return Predictor(self.heads[id_], self.tuned_head(id_), learned, options, stands)
+
+    def predict_early(
+        self, states: Sequence[Content], ids: Collection[str], standing: Container[str]
+    ) -> list[dict[str, Prediction]]:
+        """The n-grams' answers to these questions, or none where any of them needs the encoder."""
+        if not all(self.manifest.learned[id_].early_exit for id_ in ids):
+            return [{} for _ in states]
+        predictors = {id_: self.predictor(id_, id_ in standing) for id_ in ids}
+
+        def answers(state: Content) -> dict[str, Prediction]:
+            ngrams, found = ngrams_of(state), {}
+            for id_, predictor in predictors.items():
+                if not (early := predictor.early(state, ngrams)):
+                    return {}
+                found[id_] = early
+            return found
+
+        return list(map(answers, states))
 
     def predict_encoded(
         self,
@@ -113,15 +147,8 @@ class Model:
                 [states[i] for i in rows], vectors.part(rows), self.exemplars, languages
             )
             columns = (
-                predict_question(
-                    self.heads[id_],
-                    self.tuned_head(id_),
-                    learned,
-                    self.definition.offered[id_],
-                    encoded,
-                    id_ in standing,
-                )
-                for id_, learned in self.manifest.learned.items()
+                self.predictor(id_, id_ in standing).predict(encoded)
+                for id_ in self.manifest.learned
             )
             found += (
                 dict(zip(self.manifest.learned, row, strict=True))
@@ -232,6 +259,8 @@ class Model:
             if len(set(known) & set(manifest.definition.offered[id_])) < len(known):
                 raise ValueError("a head's options are not its question's")
             heads[id_].check(len(known), exemplars)
+            if kind is TagHead and manifest.learned[id_].early_exit:
+                raise ValueError("a set cannot be answered by its n-grams alone")
             # Earlier formats have 32-bit keys, which would be converted for every text.
             heads[id_] = replace(heads[id_], vocabulary=heads[id_].vocabulary.astype(np.uint64))
             names = [_tensor(index, name) for name in TunedHead.__annotations__]

@@ -53,6 +53,13 @@ def tf_idf(ngrams: Ngrams, vocabulary: Array, idf: Array) -> tuple[Array, Array]
     return places, weights / np.maximum(lengths[starts], 1e-9)
 
 
+def coverage(ngrams: Ngrams, vocabulary: Array) -> float:
+    """The share of a text's words and pairs of words that the vocabulary has."""
+    words = ngrams.keys[ngrams.keys >> 32 == WORDS >> 32]
+    known = vocabulary.take(vocabulary.searchsorted(words), mode="clip") == words
+    return np.count_nonzero(known) / max(1, len(words))
+
+
 def _keys(text: str) -> Array:
     words = unicodedata.normalize("NFKC", text).casefold().split()
     found = [(_of_word if len(word) > LONGEST_WORD else _cached)(word) for word in words]

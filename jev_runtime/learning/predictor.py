@@ -1,4 +1,4 @@
-"""One question's head, as it answers texts. Serving and certification both go through here."""
+"""One question's model, as it answers texts. Serving and certification both go through here."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Self
@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from jev_runtime.core.acceptance import accepts
-from jev_runtime.core.answers import Answer, Certainty, entropy
+from jev_runtime.core.answers import Answer, Certainty, Stage, entropy
 from jev_runtime.core.errors import clip
 from jev_runtime.core.languages import Languages, language_of
 from jev_runtime.core.questions import Content
@@ -55,64 +55,91 @@ class Encoded(NamedTuple):
         )
 
 
-def predict_question(
-    head: Head | TagHead,
-    tuned: TunedHead | None,
-    learned: Learned,
-    options: Options,
-    encoded: Encoded,
-    stands: bool,
-) -> list[Prediction]:
-    """`options` are the question's. `stands` is False if its certificate no longer applies."""
-    places = (
-        None
-        if list(options) == learned.options
-        else [options.index(name) for name in learned.options]
-    )
-    new = [repr(name) for name in options if name not in learned.options] if places else []
-    untaught = f"the task has yet to learn {clip(', '.join(new))}; learn again" if new else None
+class Predictor:
+    def __init__(
+        self,
+        head: Head | TagHead,
+        tuned: TunedHead | None,
+        learned: Learned,
+        options: Options,
+        stands: bool,
+    ) -> None:
+        """`options` are the question's. `stands` is False if its certificate no longer applies."""
+        self.head, self._tuned, self._learned = head, tuned, learned
+        self._options, self._stands = options, stands
+        self._places = self._untaught = None
+        if list(options) != learned.options:
+            self._places = [options.index(name) for name in learned.options]
+            if new := [repr(name) for name in options if name not in learned.options]:
+                self._untaught = f"the task has yet to learn {clip(', '.join(new))}; learn again"
 
-    def one(quick: Array, mixed: Array, nearest: float, text: Content) -> Prediction:
-        covered = known = True
+    def early(self, text: Content, ngrams: Ngrams) -> Prediction | None:
+        """The n-gram model's answer, if it may give one without the encoder."""
+        learned, rule = self._learned, self._learned.early_exit
+        if rule is None:
+            return None
+        [logits], [coverage] = self.head.by_ngrams([ngrams])
+        if not rule.passes(probabilities := rule.probabilities(logits), coverage):
+            return None
+        if not text.says_something or self._mismatch(text):
+            return None
+        if not language_of(text).may_be_in(learned.languages):
+            return None
+        return self._judged(_answer(self.head, probabilities, "ngrams"), True)
+
+    def predict(self, encoded: Encoded) -> list[Prediction]:
+        """A text that has an early answer gets it, whatever else needed its vector."""
+        quick, nearest = self.head.predict(encoded.vectors, encoded.similarity, encoded.ngrams)
+        mixed = quick
+        if self._tuned:
+            assert encoded.tuned is not None
+            mixed = self._tuned.combine(quick, encoded.tuned, isinstance(self.head, TagHead))
+        return [
+            self.early(text, ngrams) or self._late(text, encoded.languages, *found)
+            for text, ngrams, *found in zip(
+                encoded.texts, encoded.ngrams, quick, mixed, nearest, strict=True
+            )
+        ]
+
+    def _late(
+        self, text: Content, languages: Languages, quick: Array, mixed: Array, nearest: float
+    ) -> Prediction:
+        learned, covered, known = self._learned, True, True
         if learned.languages is not None:
             language = language_of(text)
             covered = language.may_be_in(learned.languages)
-            known = covered or language.code in encoded.languages
+            known = covered or language.code in languages
         # Tuning has measured nothing in other languages, so they keep the quick head's answer.
-        answer, needs_pool = _answer(head, mixed if covered else quick), learned.pool_below > 1
-        mismatch = learned.columns.mismatch(text) if learned.columns else None
+        answer, mismatch = _answer(self.head, mixed if covered else quick), self._mismatch(text)
         if nearest < learned.least_likeness or mismatch or not (known and text.says_something):
-            answer, covered = answer.unconfirmed("unfamiliar"), False
-        else:
-            needs_pool = answer.probability < learned.pool_below
-            if accepts(answer, learned if stands else None, covered):
-                answer = answer.marked(accept=True)
-            elif not (
-                answer.probability >= SURE if learned.threshold is None else learned.passes(answer)
-            ):
-                answer = answer.unconfirmed("unsure")
-        if places:
-            answer = _widened(answer, places, len(options))
-        return Prediction(answer, covered, needs_pool, mismatch or untaught)
+            answer = self._widened(answer.unconfirmed("unfamiliar"))
+            return Prediction(answer, False, learned.pool_below > 1, mismatch or self._untaught)
+        return self._judged(answer, covered)
 
-    rows, nearest = head.predict(encoded.vectors, encoded.similarity, encoded.ngrams)
-    mixed = rows
-    if tuned:
-        assert encoded.tuned is not None
-        mixed = tuned.combine(rows, encoded.tuned, isinstance(head, TagHead))
-    return list(map(one, rows, mixed, nearest, encoded.texts))
+    def _mismatch(self, text: Content) -> str | None:
+        return self._learned.columns.mismatch(text) if self._learned.columns else None
 
+    def _judged(self, answer: Answer, covered: bool) -> Prediction:
+        """For a familiar text."""
+        learned, probability = self._learned, answer.probability
+        if accepts(answer, learned if self._stands else None, covered):
+            answer = answer.marked(accept=True)
+        elif not (probability >= SURE if learned.threshold is None else learned.passes(answer)):
+            answer = answer.unconfirmed("unsure")
+        needs_pool = probability < learned.pool_below
+        return Prediction(self._widened(answer), covered, needs_pool, self._untaught)
 
-def _widened(answer: Answer, places: Sequence[int], count: int) -> Answer:
-    """For a question that has gained options, which get no probability until they are learned."""
-    found = dict(zip(places, answer.probabilities, strict=True))
-    selected = answer.selected and tuple(sorted(places[tag] for tag in answer.selected))
-    return replace(
-        answer, probabilities=tuple(found.get(i, 0.0) for i in range(count)), selected=selected
-    )
+    def _widened(self, answer: Answer) -> Answer:
+        """Options that the question has gained get no probability until they are learned."""
+        if not (places := self._places):
+            return answer
+        found = dict(zip(places, answer.probabilities, strict=True))
+        selected = answer.selected and tuple(sorted(places[tag] for tag in answer.selected))
+        probabilities = tuple(found.get(i, 0.0) for i in range(len(self._options)))
+        return replace(answer, probabilities=probabilities, selected=selected)
 
 
-def _answer(head: Head | TagHead, row: Array) -> Answer:
+def _answer(head: Head | TagHead, row: Array, stage: Stage = "encoder") -> Answer:
     probabilities, selected = tuple(row.tolist()), None
     if isinstance(head, TagHead):
         selected = tuple(np.flatnonzero(row > head.thresholds).tolist())
@@ -120,4 +147,4 @@ def _answer(head: Head | TagHead, row: Array) -> Answer:
     else:
         spread = entropy(probabilities)
     certainty = Certainty(spread, None, 0, None, None, "confident", accept=False, source="learned")
-    return Answer(probabilities, certainty, selected=selected)
+    return Answer(probabilities, certainty, selected=selected, stage=stage)

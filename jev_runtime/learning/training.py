@@ -22,7 +22,7 @@ from jev_runtime.learning.head import (
     sigmoid,
     softmax,
 )
-from jev_runtime.learning.ngrams import Ngrams
+from jev_runtime.learning.ngrams import Ngrams, coverage
 
 FOLDS = 5
 PENALTIES = (0.03, 0.3, 3.0)
@@ -35,6 +35,7 @@ THRESHOLDS = np.array([0.5, 0.4, 0.6, 0.3, 0.7, 0.2, 0.8])
 LEAST_GAIN = 2  # mistakes that a threshold must save for each step that it lies from a half
 ENOUGH_EXAMPLES = 20  # of an option
 CURVE_FOLDS, CURVE_ROWS = 3, 1500
+MOST_EXEMPLARS = 12_000  # examples that a head compares each text with
 LEAST_FOR_CURVE = 100  # rows. With fewer, a learning curve is noise
 UNFAMILIAR_SHARE = 0.02  # of texts that are like the examples
 
@@ -53,6 +54,8 @@ class Trained(NamedTuple):
     # For each row, from a head that saw neither it nor a text equal to it:
     probabilities: Array
     similarity: Array
+    ngram_logits: Array  # these two are as from `Head.by_ngrams`
+    coverage: Array
     tfidf_accuracy: float  # of the n-grams alone
     learning_curve: dict[int, float]  # accuracy, by the number of rows that it was trained on
 
@@ -131,6 +134,11 @@ def train(
     )
     head = finished(fit(*data(np.arange(len(rows)))))
     back = np.argsort(order)
+    covered = [
+        coverage(features.ngrams[place], own.vocabulary)
+        for own, fold in zip(heads, folds, strict=True)
+        for place in rows[fold]
+    ]
 
     def right(used: Array, fold: Array) -> Array:
         smaller = finished(fit(*data(used)))
@@ -143,6 +151,8 @@ def train(
         min_similarity(similarity),
         probabilities,
         similarity[back],
+        scores[back, :, NGRAMS],
+        np.array(covered)[back],
         float((scores[..., NGRAMS].argmax(axis=1) == labels[order]).mean()),
         _learning_curve(folds, probabilities.argmax(axis=1) == labels, right),
     )
@@ -165,12 +175,21 @@ def _learning_curve(
 
 def scores_of(head: Head | TagHead, features: Features, rows: Array) -> Array:
     vectors, ngrams = features.vectors, features.ngrams
+    exemplars, head = vectors[head.members], replace(head, members=np.arange(len(head.members)))
     return np.concatenate(
         [
-            head.scores(vectors[c], vectors[c] @ vectors.T, [ngrams[i] for i in c])
+            head.scores(vectors[c], vectors[c] @ exemplars.T, [ngrams[i] for i in c])
             for c in in_chunks(rows)
         ]
     )
+
+
+def _exemplars(labels: Array, names: int) -> Array:
+    """The rows to keep: the first few of each option, so a rare one has all; and the names."""
+    by_option = np.argsort(own := labels[: len(labels) - names], kind="stable")
+    turn = np.arange(len(own)) - np.searchsorted(own[by_option], own[by_option])
+    kept = by_option[np.argsort(turn, kind="stable")[:MOST_EXEMPLARS]]
+    return np.concatenate([np.sort(kept), np.arange(len(own), len(labels))])
 
 
 def min_similarity(similarity: Array) -> float:
@@ -206,7 +225,8 @@ def _fit(
     ordered: bool,
 ) -> Head:
     vectors, options = features.vectors[places], int(labels.max()) + 1
-    by_option = np.argsort(labels, kind="stable")
+    kept = _exemplars(labels, options)
+    by_option = kept[np.argsort(labels[kept], kind="stable")]
     return Head(
         linear.fit_vectors(vectors, labels, options, penalty),
         places[by_option],
@@ -255,8 +275,9 @@ def train_tags(
         untaught = np.asarray(~labels[used].any(axis=0), np.float32)
         vocabulary, idf, weights = by_ngrams
         halves = np.full(len(names), 0.5, np.float32)
+        members = places[_exemplars(wanted.argmax(axis=1), len(names))]
         return TagHead(
-            vector_weights, places, vocabulary, idf, weights, TAG_PRIOR_MIX, halves, untaught
+            vector_weights, members, vocabulary, idf, weights, TAG_PRIOR_MIX, halves, untaught
         )
 
     every = np.arange(len(rows))
@@ -286,6 +307,8 @@ def train_tags(
         min_similarity(similarity),
         probabilities,
         similarity,
+        np.zeros((len(rows), 0)),
+        np.zeros(len(rows)),
         float(matches(by_ngrams, every).mean()),
         _learning_curve(folds, matches(probabilities > thresholds, every), right),
     )

@@ -15,6 +15,7 @@ from jev_runtime.learning.manifest import Learned, Quality, Tuning
 from jev_runtime.learning.metrics import Predictions
 from jev_runtime.learning.model import Model
 from jev_runtime.learning.report import LEAST_TO_TUNE, accuracy_fields, diagnose, with_advice
+from jev_runtime.learning.stages import Stages, choose_exit
 from jev_runtime.learning.tuned import LEAST, Tuned, TunedHead
 
 PRIOR_MIX, MIX_SPREAD = np.array([0.5, 0.5, 0]), 0.3
@@ -54,7 +55,7 @@ def with_tuning(
             quality = quality.warned("Tuned, it could automate less, so the quick model serves.")
         learned[id_] = kept.but(quality=with_advice(quality))
     model = quick.model.with_tuned(tuned._replace(heads=heads)).with_learned(learned)
-    return Fitted(model, quick.dataset.with_splits(splits), evaluations, quick.risk)
+    return Fitted(model, quick.dataset.with_splits(splits), evaluations, quick.stages, quick.risk)
 
 
 def with_too_few_named(model: Model) -> Model:
@@ -86,16 +87,20 @@ class _Trial:
             validation=whole.validation[validates],
             test=whole.test[~tuned.saw(whole.test.hashes)],
         )
-        found = quick.evaluations[id_]
-        self._old, self._old_validation = found.train[measured], found.validation[validates]
-        self._old_unseen, self._unseen = found.train[unseen], whole.train[unseen]
+        train, validation = quick.stages[id_]
+        self._old_unseen, self._unseen = train.head[unseen], whole.train[unseen]
         self.head = self._with_best_mix(tuned.heads[id_])
-        self._new = self._mixed(self.head, self._old, self.split.train)
+        # The n-grams must now be as good as the tuned model, to answer in its place.
+        required = quick.dataset.definition.requirements.get(id_)
+        self._exit = choose_exit(self._with_top(train[unseen], self._unseen), required)
+        self._train = self._with_top(train[measured], self.split.train)
+        self._validation = self._with_top(validation[validates], self.split.validation)
+        self._new = self._train.served(self._exit)
         self.report = Tuning(
             serves=True,
             rows=len(self._new),
             accuracy=self._new.right.mean(),
-            quick_accuracy=self._old.right.mean(),
+            quick_accuracy=quick.evaluations[id_].train.right[measured].mean(),
         )
 
     def is_better(self, serves: bool) -> bool:
@@ -116,15 +121,16 @@ class _Trial:
         quality = Quality(
             source="learned",
             head_accuracy=self.report.accuracy,
+            stages=self._train.shares(self._exit),
             tuning=self.report,
             **accuracy_fields(self._new),
             **found | {name: getattr(before, name) for name in kept},
         )
-        learned = self.before.but(quality=with_advice(quality), pool_below=0)
+        learned = self.before.but(quality=with_advice(quality), early_exit=self._exit, pool_below=0)
         model = quick.model.with_tuned(self._tuned._replace(heads={id_: self.head}))
+        model = model.with_learned({id_: learned})
         test = predict_rows(model, id_, dataset, split.test, self._vectors, languages)
-        validation = self._mixed(self.head, self._old_validation, split.validation)
-        self.evaluation = Evaluation(self._new, validation, test)
+        self.evaluation = Evaluation(self._new, self._validation.served(self._exit), test)
         return certified(learned, dataset, id_, self.evaluation, quick.risk)
 
     def _with_best_mix(self, head: TunedHead) -> TunedHead:
@@ -137,6 +143,9 @@ class _Trial:
 
         best = minimize(loss, PRIOR_MIX, bounds=[(0, None), (0, None), (None, None)])
         return replace(head, tuned_mix=best.x.astype(np.float32))
+
+    def _with_top(self, stages: Stages, rows: Rows) -> Stages:
+        return replace(stages, head=self._mixed(self.head, stages.head, rows))
 
     def _mixed(self, head: TunedHead, quick: Predictions, rows: Rows) -> Predictions:
         assert self._vectors.tuned is not None

@@ -13,7 +13,7 @@ from jev_runtime.core.answers import Decision, Usage
 from jev_runtime.core.languages import language_of
 from jev_runtime.core.query import Query, Setup
 from jev_runtime.core.questions import Content
-from jev_runtime.core.vectors import Vectors
+from jev_runtime.core.vectors import Array, Vectors
 from jev_runtime.reading.assistance import Assistance
 from jev_runtime.reading.decide import Backend, decide
 from jev_runtime.reading.escalation import Budget, Escalation
@@ -39,6 +39,7 @@ class ServedPool:
         self._pool, self._ladder, self._backend, self._profiles = pool, ladder, backend, profiles
         abilities, encoder = pool.section.abilities, settings.encoder
         self.encoder_languages = encoder.known_languages if encoder else frozenset()
+        self.encoder_probe: Array | None = None  # from its latest call to the encoder
         self.assistance: Assistance | None = None
         self.identity = pool.identity | {
             "shortlisting": None,
@@ -66,7 +67,9 @@ class ServedPool:
 
     async def encode(self, texts: Sequence[Content], top: str | None = None) -> Vectors:
         async with asyncio.timeout(self._seconds):
-            return await self._backend.encode(texts, top)
+            vectors = await self._backend.encode(texts, top)
+        self.encoder_probe = vectors.probe
+        return vectors
 
     async def ask(self, query: Query, measured: Collection[str] = ()) -> Decision:
         """`measured` are the ids of the questions that a task has learned."""

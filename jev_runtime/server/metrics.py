@@ -45,7 +45,9 @@ class Metrics:
         self.queue_depth = gauge("queue_depth", "Calls waiting or running.", "pool", "place")
         self.replicas = gauge("replicas", "Replicas that take calls.", "role", "pool")
         self.replica_limit = gauge("replica_limit", "The autoscaler's ceiling.", "role", "pool")
-        self.task_answers = counter("task_answers", "Answers with a task.", "source", "outcome")
+        self.task_answers = counter(
+            "task_answers", "Answers with a task.", "source", "stage", "outcome"
+        )
         self.learning = histogram("learning_seconds", "Runs of learning.", _LONG, "outcome")
         self.tasks_loaded = gauge("tasks_loaded", "Versions that an ingress holds in memory.")
         self.records = counter("records", "Decisions with a task, as written down.", "outcome")
@@ -57,6 +59,7 @@ class Metrics:
         yes_no, pools = ("yes", "no"), list(pools)
         plain = {"reason": ["none"], "reread": ["no"], "escalated": ["no"]}
         lost = plain | {"verdict": ["unconfirmed"], "reason": ["shed", "failed"]}
+        learned = {"source": ["learned"], "stage": ["encoder"]}
         series: list[tuple[Any, Mapping[str, Any]]] = [
             (self.requests, {"route": ["/v1/systemone"], "status": ["200", "429", "503", "504"]}),
             (self.decisions, {"pool": pools, "verdict": ["confident"], **plain}),
@@ -64,7 +67,7 @@ class Metrics:
             (self.prompt_tokens, {"pool": pools, "cached": yes_no}),
             (self.follow_ups, {"pool": pools, "reached": yes_no}),
             (self.retries, {"pool": pools}),
-            (self.task_answers, {"source": ["learned"], "outcome": ["accepted", "unfamiliar"]}),
+            (self.task_answers, learned | {"outcome": ["accepted", "unfamiliar"]}),
             (self.records, {"outcome": ["stored", "dropped"]}),
         ]
         for counter, values in series:
@@ -85,7 +88,9 @@ class Metrics:
             certainty = answer.certainty
             if task:
                 outcome = "accepted" if certainty.accept else certainty.reason or certainty.verdict
-                self.task_answers.inc(1, {"source": certainty.source or "pool", "outcome": outcome})
+                source = certainty.source or "pool"
+                stage = "encoder" if source == "encoder" else answer.stage
+                self.task_answers.inc(1, {"source": source, "stage": stage, "outcome": outcome})
             if certainty.source == "learned":  # the rest describe a pool's reads
                 continue
             by = {"pool": certainty.model or pool}

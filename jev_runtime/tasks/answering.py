@@ -1,9 +1,8 @@
 """A decision with a task: the head answers what it should, and the pool gets the rest."""
 
 import asyncio
-from collections.abc import Collection, Mapping, Sequence
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -18,7 +17,7 @@ from jev_runtime.core.answers import (
 from jev_runtime.core.errors import CannotRead, Unavailable, clip
 from jev_runtime.core.query import Query
 from jev_runtime.core.questions import Content, Links, Question
-from jev_runtime.core.vectors import Array, Vectors
+from jev_runtime.core.vectors import Array, Vectors, same_encoder
 from jev_runtime.learning.definition import Definition
 from jev_runtime.learning.predictor import Prediction
 from jev_runtime.reading.pools import ServedPool
@@ -27,6 +26,8 @@ from jev_runtime.settings.sections import ReadSettings
 from jev_runtime.tasks.cache import LoadedVersion
 from jev_runtime.tasks.matching import Match, as_in_task, as_sent, find_matches
 from jev_runtime.tasks.outcomes import Outcome
+
+T = TypeVar("T")
 
 MOST_INLINE = 20_000  # characters that the heads read on the event loop
 
@@ -61,6 +62,17 @@ class TaskQuery:
         self._query = as_in_task(query, self._matches, own)
         self._warnings = _mismatches(self._query, self._matches, own)
 
+    async def predict_early(self, states: Sequence[Content]) -> list[HeadOutput | None]:
+        """None for each state that needs `encode` and `predict`."""
+        model, probe = self.task.model, self._pool.encoder_probe
+        # The certificate is about all the stages together, so it needs the task's own encoder.
+        is_own = probe is not None and same_encoder(probe, model.probe)
+        if not (self._learned and is_own) or self._query.context.images:
+            return [None] * len(states)
+        ids = {self._matches[id_].id for id_ in self._learned}
+        rows = await _run(model.predict_early, states, ids, self.task.standing)
+        return [HeadOutput(self._as_asked(row)) if row else None for row in rows]
+
     async def encode(self, states: Sequence[Content]) -> Vectors | None:
         """None if no head will need them."""
         if self._learned and not self._query.context.images:
@@ -71,17 +83,10 @@ class TaskQuery:
     async def predict(self, states: Sequence[Content], vectors: Vectors | None) -> list[HeadOutput]:
         model, warning = self.task.model, None
         if vectors and model.reads(vectors):
-            predict = partial(
-                model.predict_encoded,
-                states,
-                vectors,
-                self._pool.encoder_languages,
-                self.task.standing,
-            )
-            is_long = sum(len(state.text) for state in states) > MOST_INLINE
-            rows = await asyncio.to_thread(predict) if is_long else predict()
+            languages, standing = self._pool.encoder_languages, self.task.standing
+            rows = await _run(model.predict_encoded, states, vectors, languages, standing)
             return [
-                HeadOutput({id_: row[self._matches[id_].id] for id_ in self._learned}, vector)
+                HeadOutput(self._as_asked(row), vector)
                 for row, vector in zip(rows, vectors.rows, strict=True)
             ]
         if vectors:
@@ -122,6 +127,9 @@ class TaskQuery:
         return replace(
             decision, answers=answers, warnings=(*warnings, *decision.warnings)
         ), outcomes
+
+    def _as_asked(self, row: Mapping[str, Prediction]) -> dict[str, Prediction]:
+        return {id_: row[self._matches[id_].id] for id_ in self._learned}
 
     async def _ask_pool(
         self, query: Query, heads: Mapping[str, Prediction], audit: bool, warnings: list[str]
@@ -190,6 +198,12 @@ class TaskQuery:
         elif id_ in self._measured:
             shown = None
         return answer if shown is answer.certainty.accept else answer.marked(accept=shown)
+
+
+async def _run(predict: Callable[..., T], states: Sequence[Content], *arguments: Any) -> T:
+    if sum(len(state.text) for state in states) > MOST_INLINE:
+        return await asyncio.to_thread(predict, states, *arguments)
+    return predict(states, *arguments)
 
 
 def _mismatches(

@@ -1,7 +1,7 @@
 """Many states with the same questions: encoded together, and each answered or failed alone."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import TypeVar
 
 from jev_runtime.core.answers import Decision
@@ -33,21 +33,38 @@ async def decide_each(
     tasks: list[asyncio.Task[T]] = []
     marked = is_bulk.set(True)
     try:
-        vectors = await prepared.encode(sound) if sound else None
-        while len(tasks) < len(sound):
-            await scheduler.wait()
-            part = slice(
-                len(tasks), len(tasks) + (SHARED_SLICE if scheduler.interactive_traffic else SLICE)
-            )
-            own = vectors.part(part) if vectors else None
-            output = await prepared.predict(sound[part], own)
-            tasks += map(asyncio.create_task, map(one, sound[part], output))
+        outputs = await _predict(prepared, sound, scheduler)
+        async for part in _slices(len(sound), scheduler):
+            tasks += map(asyncio.create_task, map(one, sound[part], outputs[part]))
         results = iter([await task for task in tasks])
     finally:
         is_bulk.reset(marked)
         for task in tasks:
             task.cancel()
     return [next(results) if isinstance(state, Content) else finish(state) for state in checked]
+
+
+async def _predict(
+    prepared: PreparedRequest, states: Sequence[Content], scheduler: LoopScheduler
+) -> list[HeadOutput]:
+    early: list[HeadOutput | None] = []
+    async for part in _slices(len(states), scheduler):
+        early += await prepared.predict_early(states[part])
+    late, found = [s for s, output in zip(states, early, strict=True) if not output], []
+    vectors = await prepared.encode(late) if late else None
+    async for part in _slices(len(late), scheduler):
+        found += await prepared.predict(late[part], vectors.part(part) if vectors else None)
+    rest = iter(found)
+    return [output or next(rest) for output in early]
+
+
+async def _slices(count: int, scheduler: LoopScheduler) -> AsyncIterator[slice]:
+    start = 0
+    while start < count:
+        await scheduler.wait()
+        end = start + (SHARED_SLICE if scheduler.interactive_traffic else SLICE)
+        yield slice(start, end)
+        start = end
 
 
 def _checked(prepared: PreparedRequest, state: Content | RequestError) -> Content | RequestError:

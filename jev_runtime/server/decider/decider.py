@@ -113,7 +113,9 @@ class Decider:
     async def run(self, parsed: Parsed, target: Target, tenant: bytes) -> Decision:
         """What every wire format calls."""
         prepared, state = self.prepare(parsed, target, tenant), parsed.query.context.state
-        [output] = await prepared.predict([state], await prepared.encode([state]))
+        [output] = await prepared.predict_early([state])
+        if output is None:
+            [output] = await prepared.predict([state], await prepared.encode([state]))
         return await prepared.decide(state, output)
 
     async def encode(self, texts: Sequence[Content]) -> Vectors:

@@ -66,15 +66,19 @@ class PreparedRequest:
     def check(self, state: Content) -> None:
         check_length(self._characters + len(state.text), self._limits)
 
+    async def predict_early(self, states: Sequence[Content]) -> Sequence[HeadOutput | None]:
+        return (
+            await self._task.predict_early(states) if self._task else [HeadOutput()] * len(states)
+        )
+
     async def encode(self, states: Sequence[Content]) -> Vectors | None:
-        return await self._task.encode(states) if self._task else None
+        """This and `predict` are for the states that `predict_early` left."""
+        assert self._task
+        return await self._task.encode(states)
 
     async def predict(self, states: Sequence[Content], vectors: Vectors | None) -> list[HeadOutput]:
-        return (
-            await self._task.predict(states, vectors)
-            if self._task
-            else [HeadOutput()] * len(states)
-        )
+        assert self._task
+        return await self._task.predict(states, vectors)
 
     async def decide(self, state: Content, output: HeadOutput) -> Decision:
         try:

@@ -2,11 +2,13 @@
 
 import asyncio
 import math
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
+from jev_runtime.core.answers import Stage
 from jev_runtime.core.errors import Unavailable
 from jev_runtime.core.vectors import Array
 from jev_runtime.learning.calibration import fit_temperature, scaled
@@ -68,6 +70,7 @@ class Comparison:
             )
         else:
             quality = quality.but(source="both", accuracy=min(1, quality.accuracy + gain))
+        quality = quality.but(stages=_with_pool(quality.stages, float((train.top < below).mean())))
         routed = alone.but(
             pool_below=below, temperature=scaling[0], doubt_slope=scaling[1], quality=quality
         )
@@ -140,6 +143,13 @@ class Comparison:
         states = [self.dataset.texts[place] for place in rows.places]
         answers = await self.sources.pool_answers(self.id, states, f"{step} {self.id}")
         return judged(Predictions.of(answers, rows.labels, self.head.train.is_set), rows)
+
+
+def _with_pool(stages: Mapping[Stage, float], share: float) -> dict[Stage, float]:
+    """The pool takes the least sure texts, which are the encoder's before they are the n-grams'."""
+    early = min(stages.get("ngrams", 0), 1 - share)
+    shares: dict[Stage, float] = {"ngrams": early, "encoder": 1 - share - early, "pool": share}
+    return {stage: round(max(0, found), 4) for stage, found in shares.items()}
 
 
 def _lead(gains: Array) -> float:

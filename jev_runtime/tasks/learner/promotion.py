@@ -87,6 +87,7 @@ def _trial(new: Fitted, old: Model, id_: str, vectors: Vectors) -> _Trial:
     unseen = np.concatenate(
         [(vectors.rows[c] @ seen.T).max(axis=1) < SAME_TEXT for c in in_chunks(tried.places)]
     )
+    unseen &= tried.hashes < old.manifest.learned[id_].exemplars_below
     if old.tuned:
         unseen &= ~old.tuned.saw(tried.hashes)
     earlier = predict_rows(old, id_, dataset, tried[unseen], vectors, frozenset())

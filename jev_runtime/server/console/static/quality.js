@@ -76,6 +76,14 @@ function nextStepsCard(id, { advice, tfidf_accuracy: baseline, learning_curve: c
   return card("What would help next", h("p", advice), tuned && h("p", tuned), table(`Baselines of ${id}`, ["Model", "Right"], rows), cut && h("p.hint", cut));
 }
 
+const STAGES = { ngrams: "Keywords alone (fastest)", encoder: "Keywords and meaning", pool: "The general model (slowest)" };
+
+function stagesCard(id, { stages }) {
+  const rows = Object.entries(stages).flatMap(([stage, share]) => (share > 0 ? [[STAGES[stage], percent(share)]] : []));
+  const hint = "Each text is answered by the fastest stage that is sure of it. These shares are estimated from the examples.";
+  return rows.length > 1 && card("Who answers", table(`Stages of ${id}`, ["Stage", "Texts"], rows), h("p.hint", hint));
+}
+
 export async function useVersion(page, version) {
   const text = h("p", "Every decision with this task will use it within seconds. You can come back.");
   const act = () => call("POST", taskPath(page.name, "/rollback"), { version });
@@ -122,6 +130,7 @@ export function questionPart(page, task, id, quality, hours) {
     ),
     optionsCard(id, quality),
     nextStepsCard(id, quality),
+    stagesCard(id, quality),
     h(
       "div.columns",
       card(
