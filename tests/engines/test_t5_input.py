@@ -72,8 +72,12 @@ def test_what_the_model_can_read(text, is_readable):
     assert (ENCODER.unknown_share(text) <= CpuSettings().max_unknown_share) == is_readable
 
 
-@pytest.mark.parametrize(("native", "dtype"), [(True, torch.bfloat16), (False, torch.float32)])
-def test_bfloat16_only_where_the_processor_has_it(monkeypatch, native, dtype):
+@pytest.mark.parametrize(
+    ("native", "x86", "dtype"),
+    [(True, True, torch.bfloat16), (False, True, torch.int8), (False, False, torch.float32)],
+)
+def test_bfloat16_only_where_the_processor_has_it(monkeypatch, native, x86, dtype):
+    monkeypatch.setattr(torch.cpu, "_is_avx2_supported", lambda: x86)
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
     monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: False)
     assert choose_dtype("auto") == dtype

@@ -22,10 +22,21 @@ def probabilities(folder, dtype):
     return ours.softmax(-1), torch.stack(theirs).softmax(-1)
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.02)])
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.02), (torch.int8, 0.03)]
+)
 def test_flan_t5_matches_transformers(dtype, tolerance):
     folder = model_folder("google/flan-t5-small")
     torch.testing.assert_close(*probabilities(folder, dtype), atol=tolerance, rtol=0)
+
+
+@torch.inference_mode()
+def test_in_eight_bits_an_answer_does_not_depend_on_its_batch():
+    torch.manual_seed(0)
+    network = T5Network(model_folder("google/flan-t5-small"), torch.int8)
+    prompts = [torch.randint(3, 9000, (length,)).tolist() for length in (83, 7, 41, 130, 19)]
+    alone = torch.cat([network.logits([prompt], REPLY, [1]) for prompt in prompts])
+    torch.testing.assert_close(network.logits(prompts, REPLY, [1] * 5), alone, atol=1e-3, rtol=0)
 
 
 def test_the_first_kind_of_t5_matches_too(tmp_path):

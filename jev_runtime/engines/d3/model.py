@@ -34,7 +34,7 @@ class D3Model:
         try:
             self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
             model = transformers.AutoModelForDecision.from_pretrained(
-                folder, dtype=choose_dtype(dtype)
+                folder, dtype=choose_dtype(dtype, torch.float32)
             )
         except Exception as error:  # it raises many kinds
             cause = str(error).partition("\n")[0]

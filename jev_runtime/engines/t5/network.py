@@ -14,6 +14,8 @@ from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn import functional as F
 
+from jev_runtime.engines.precision import Int8Linear
+
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": F.relu,
     "gated-gelu": lambda x: F.gelu(x, approximate="tanh"),
@@ -31,8 +33,14 @@ class T5Network:
         if not files or feed_forward not in _ACTIVATIONS:
             raise ValueError("the cpu engine needs safetensors weights, and relu or gated-gelu")
         stored = {name: weight for file in files for name, weight in load_file(file).items()}
+        self._int8: dict[str, Int8Linear] = {}
+        if dtype == torch.int8:  # for the encoder. The decoder has too few tokens to gain by it
+            dtype = torch.float32
+            for name in [n for n in stored if _is_product(n) and n.startswith("encoder")]:
+                self._int8[name.removesuffix(".weight")] = Int8Linear(stored.pop(name).float())
         # One tensor that stayed in the mapped file would keep all of the file in memory.
         copy = any(weight.dtype != dtype for name, weight in stored.items() if _is_product(name))
+        copy |= bool(self._int8)
         self._weights = {
             name.removesuffix(".weight"): weight.to(
                 dtype if _is_product(name) else torch.float32, copy=copy
@@ -41,6 +49,7 @@ class T5Network:
             if "embed_tokens" not in name
         }
         self._dtype, self._activation = dtype, _ACTIVATIONS[feed_forward]
+        self._gated = feed_forward.startswith("gated")
         self._heads, self._epsilon = config["num_heads"], config.get("layer_norm_epsilon", 1e-6)
         self._far = config.get("relative_attention_max_distance", 128)
         self._encoder_layers = config["num_layers"]
@@ -108,9 +117,8 @@ class T5Network:
 
     def _feed_forward(self, x: Tensor, layer: str) -> Tensor:
         normed, name = self._norm(x, f"{layer}.layer_norm"), f"{layer}.DenseReluDense"
-        gated = f"{name}.wi_0" in self._weights
-        hidden = self._activation(self._linear(normed, f"{name}.wi_0" if gated else f"{name}.wi"))
-        if gated:
+        hidden = self._activation(self._linear(normed, f"{name}.{'wi_0' if self._gated else 'wi'}"))
+        if self._gated:
             hidden *= self._linear(normed, f"{name}.wi_1")
         return self._linear(hidden, f"{name}.wo")
 
@@ -135,7 +143,7 @@ class T5Network:
         return F.rms_norm(x, x.shape[-1:], self._weights[name], self._epsilon).to(self._dtype)
 
     def _linear(self, x: Tensor, name: str) -> Tensor:
-        return F.linear(x, self._weights[name])
+        return self._int8[name](x) if name in self._int8 else F.linear(x, self._weights[name])
 
 
 def _is_product(name: str) -> bool:
