@@ -19,7 +19,6 @@ from typing import Any
 import numpy as np
 
 from jev_runtime.files.arrow import chunks
-from jev_runtime.learning.dataset import HELD_OUT_SHARE, text_hash
 from loadtests.load import Load
 from loadtests.replay import Replay, Row, in_one_process, read_rows
 from loadtests.simulated import Simulation
@@ -198,9 +197,7 @@ async def _remote_teaching(url: str, rows: list[Row], folder: Path) -> None:
     config = shipped_config("examples/serve_remote.yaml", remote={"url": url})
     with serving(config, folder) as front:
         async with aclosing(Replay(front.url, "What is the topic of this text?")) as replay:
-            # The set is too small to spare rows, so those that no head trains on come again.
-            held_out = [row for row in rows if text_hash(row["text"]) < HELD_OUT_SHARE]
-            await teaching(replay, rows, held_out, "jev-latest")
+            await teaching(replay, rows[:-200], rows[-200:], "jev-latest")
 
 
 def main() -> None:

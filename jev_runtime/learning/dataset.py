@@ -29,6 +29,8 @@ from jev_runtime.learning.history import FIRST_SHARE, History
 from jev_runtime.learning.rules import claims_of
 
 HELD_OUT_SHARE = 0.25
+# A teacher is asked about every text until a test passes, so more of its labels go to the test.
+TEACHER_HELD_OUT_SHARE = 0.4
 LEAST_RANDOM = 100  # validation rows. With fewer, those that were picked by review are used too
 
 
@@ -71,6 +73,10 @@ class Split(NamedTuple):
     names: Array  # where the options' names stand in the dataset's `texts`
     examples: int  # on both sides
     counts: Array  # of those, by option
+
+    @property
+    def held_out_share(self) -> float:
+        return TEACHER_HELD_OUT_SHARE if self.teacher else HELD_OUT_SHARE
 
 
 class Dataset:
@@ -115,10 +121,12 @@ class Dataset:
 
         # A certificate is about people's labels or about one teacher's, and never about a mix.
         references: dict[str | None, tuple[Rows, Array, Array]] = {
-            None: self._reference(id_, lambda label: label.source != "model")
+            None: self._reference(id_, lambda label: label.source != "model", HELD_OUT_SHARE)
         }
         if teacher := self.definition.teacher:
-            references |= {teacher: self._reference(id_, lambda label: label.teacher == teacher)}
+            references[teacher] = self._reference(
+                id_, lambda label: label.teacher == teacher, TEACHER_HELD_OUT_SHARE
+            )
         about = max(references, key=lambda one: references[one][2].sum())
         rows, is_random, tests = references[about]
 
@@ -149,7 +157,7 @@ class Dataset:
         )
 
     def _reference(
-        self, id_: str, counts: Callable[[LabelRecord], bool]
+        self, id_: str, counts: Callable[[LabelRecord], bool], share: float
     ) -> tuple[Rows, Array, Array]:
         """Distinct, wholly labelled texts; which were drawn at random; and which are held out."""
         rows, is_random, is_audit = self._rows(id_, counts)
@@ -157,7 +165,7 @@ class Dataset:
         whole = whole[np.argsort(~is_random[whole], kind="stable")]
         audited = np.isin(rows.hashes, rows.hashes[is_audit])
         kept = whole[distinct(rows.hashes[whole])]
-        held_out = is_random & (audited | (rows.hashes < HELD_OUT_SHARE))
+        held_out = is_random & (audited | (rows.hashes < share))
         return rows[kept], is_random[kept], held_out[kept]
 
     def _rows(self, id_: str, counts: Callable[[LabelRecord], bool]) -> tuple[Rows, Array, Array]:

@@ -12,7 +12,7 @@ from jev_runtime.core.questions import option_names
 from jev_runtime.core.vectors import Array, Vectors, in_chunks
 from jev_runtime.learning.certification import Certificate, certify
 from jev_runtime.learning.columns import Columns
-from jev_runtime.learning.dataset import HELD_OUT_SHARE, Dataset, Rows
+from jev_runtime.learning.dataset import Dataset, Rows
 from jev_runtime.learning.head import Head, TagHead
 from jev_runtime.learning.history import Risk
 from jev_runtime.learning.manifest import ALWAYS, CurvePoint, Learned, Manifest, Quality
@@ -161,7 +161,13 @@ def certified(
         )
     if tested:
         quality = with_outcome(
-            quality, tested, certificate, validation, test, HELD_OUT_SHARE, split.representative
+            quality,
+            tested,
+            certificate,
+            validation,
+            test,
+            split.held_out_share,
+            split.representative,
         )
     if quality.guarantee:
         quality = quality.but(guarantee=quality.guarantee.but(teacher=split.teacher))
