@@ -39,6 +39,11 @@ def local_environment(scratch: Path) -> dict[str, str]:
         "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60",
         "TQDM_DELAY": "1",  # a model that is already cached shows no progress bar
         "RAY_metrics_report_interval_ms": "2000",
+        # At Ray's own intervals, these timers take a sixth of a core while nothing happens.
+        "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",
+        "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "1000",
+        "RAY_DASHBOARD_AGENT_CHECK_PARENT_INTERVAL_S": "1",
+        "LOG_NAME_UPDATE_INTERVAL_S": "2",
         # By default every run on a machine would write the same files.
         "RAY_SERVE_HAPROXY_SERVER_STATE_BASE": str(scratch),
         **{

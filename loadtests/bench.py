@@ -20,7 +20,7 @@ def main() -> None:
     from loadtests import bench_backfill, bench_serving
 
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="The folder with Banking77 and SIB-200.")
+    parser.add_argument("--data", type=Path, help="With Banking77, SIB-200 and jobs/spam.")
     parser.add_argument("--rows", type=Path, help="JSON Lines with `text` and `label`, for `cpu`.")
     parser.add_argument("--only", choices=PARTS, action="append")
     parser.add_argument("--backfill-rows", type=int, default=1_000_000)
@@ -37,6 +37,7 @@ def main() -> None:
             from loadtests import bench_cpu, bench_tasks
 
             with serving(shipped_config(), scratch) as service:
+                bench_tasks.at_rest(service)
                 if "cpu" in parts:
                     asked = _rows(options.rows) if options.rows else rows("sib200")
                     labels = sorted({row["label"] for row in asked})

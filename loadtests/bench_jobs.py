@@ -8,7 +8,7 @@ import argparse
 import json
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -85,14 +85,14 @@ def scores(labels: Sequence[str], answers: Any) -> str:
     return f"{np.mean(np.array(labels) == answers):.3f}, {macro:.3f}"
 
 
-def tf_idf(job: Job) -> Any:
+def tf_idf(states: Sequence[Any], labels: Sequence[str]) -> Callable[[Sequence[Any]], Any]:
     features = make_union(
         TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True),
         TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True),
     )
-    train, test = ([Content.of(s).plain for s in rows.states] for rows in (job.train, job.test))
     model = make_pipeline(features, LogisticRegression(C=10, max_iter=1000))
-    return model.fit(train, job.train.labels).predict(test)
+    model.fit([Content.of(state).plain for state in states], labels)
+    return lambda new: model.predict([Content.of(state).plain for state in new])
 
 
 def automated(job: Job, max_error: float, tune: bool) -> str:
@@ -108,7 +108,7 @@ def cells(service: Any, client: Client, job: Job, options: argparse.Namespace) -
     some = np.random.default_rng(0).permutation(len(states))[: options.sample]
     asked = {"questions": {"q": job.question}, "overflow": "select", "samples": 1}
     yield scores([labels[i] for i in some], job.ask(client, [states[i] for i in some], **asked))
-    yield scores(labels, tf_idf(job))
+    yield scores(labels, tf_idf(*job.train)(states))
     job.teach(client, "job")
     quick, *seconds = job.tune(service, "job")
     yield scores(labels, job.ask(client, states, task=f"job@{quick}"))

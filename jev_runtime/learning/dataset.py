@@ -31,6 +31,7 @@ from jev_runtime.learning.rules import claims_of
 HELD_OUT_SHARE = 0.25
 # A teacher is asked about every text until a test passes, so more of its labels go to the test.
 TEACHER_HELD_OUT_SHARE = 0.4
+MOST_ANSWERS = 10_000_000  # rows times options, that are cross-validated or held out
 LEAST_RANDOM = 100  # validation rows. With fewer, those that were picked by review are used too
 
 
@@ -55,6 +56,10 @@ class Rows:
     def __getitem__(self, which: Any) -> "Rows":
         return Rows(*(array[which] for array in vars(self).values()))
 
+    def __add__(self, other: "Rows") -> "Rows":
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Rows(*map(np.concatenate, pairs))
+
     def __len__(self) -> int:
         return len(self.places)
 
@@ -73,10 +78,12 @@ class Split(NamedTuple):
     names: Array  # where the options' names stand in the dataset's `texts`
     examples: int  # on both sides
     counts: Array  # of those, by option
+    held_out_share: float
+    extra: Rows  # these train too, but are too many to cross-validate
 
     @property
-    def held_out_share(self) -> float:
-        return TEACHER_HELD_OUT_SHARE if self.teacher else HELD_OUT_SHARE
+    def all_train(self) -> Rows:
+        return self.extra + self.train
 
 
 class Dataset:
@@ -120,12 +127,17 @@ class Dataset:
         self.texts += map(Content, option_texts(self.definition.asked[id_]))
 
         # A certificate is about people's labels or about one teacher's, and never about a mix.
+        is_set = self.definition.asked[id_].kind == "set"
+        most = len(taught) if is_set else MOST_ANSWERS // len(names)
+        share, teachers_share = (
+            min(usual, most / len(taught)) for usual in (HELD_OUT_SHARE, TEACHER_HELD_OUT_SHARE)
+        )
         references: dict[str | None, tuple[Rows, Array, Array]] = {
-            None: self._reference(id_, lambda label: label.source != "model", HELD_OUT_SHARE)
+            None: self._reference(id_, lambda label: label.source != "model", share)
         }
         if teacher := self.definition.teacher:
             references[teacher] = self._reference(
-                id_, lambda label: label.teacher == teacher, TEACHER_HELD_OUT_SHARE
+                id_, lambda label: label.teacher == teacher, teachers_share
             )
         about = max(references, key=lambda one: references[one][2].sum())
         rows, is_random, tests = references[about]
@@ -145,15 +157,19 @@ class Dataset:
         validation = rows[drawn if representative else ~tests]
         if not len(validation):  # thresholds may come from any labels, since the test judges them
             validation = taught[free & taught.known.all(axis=1)]
+        lowest = taught.hashes[free][-most:].min()
+        is_extra = free & (taught.hashes < lowest)
         return Split(
-            taught[free],
-            validation,
+            taught[free & ~is_extra],
+            validation[~np.isin(validation.hashes, taught.hashes[is_extra])],
             rows[tests],
             representative,
             about,
             names,
             len(taught),
-            np.concatenate([taught[free].labels, rows[tests].labels]).sum(axis=0),
+            taught.labels[free].sum(axis=0) + rows.labels[tests].sum(axis=0),
+            teachers_share if about else share,
+            taught[is_extra],
         )
 
     def _reference(

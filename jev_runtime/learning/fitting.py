@@ -182,19 +182,13 @@ def _train(
     dataset: Dataset, id_: str, features: Features, max_characters: int | None
 ) -> tuple[Head | TagHead, Learned, Stages]:
     question, split = dataset.definition.asked[id_], dataset.splits[id_]
-    rows, names = split.train, split.names
+    rows, every, names = split.train, split.all_train, split.names
     trained: Trained
     if question.kind == "set":
         trained = train_tags(features, rows.places, rows.labels, rows.known, rows.hashes, names)
     else:
-        trained = train(
-            features,
-            rows.places,
-            rows.labels.argmax(axis=1),
-            rows.hashes,
-            names,
-            question.kind == "score",
-        )
+        labels, is_score = every.labels.argmax(axis=1), question.kind == "score"
+        trained = train(features, every.places, labels, rows.hashes, names, is_score)
     head = replace(trained.head, ngram_weights=_as_stored(trained.head.ngram_weights))
     thresholds = head.thresholds if isinstance(head, TagHead) else None
     found = Predictions.of(trained.probabilities, rows.labels, thresholds is not None, thresholds)
@@ -205,7 +199,7 @@ def _train(
     states, options = [dataset.texts[place] for place in rows.places], option_names(question)
     quotes = [dataset.texts[p].text if dataset.quotable[p] else None for p in rows.places]
     # A head that has seen one answer only would give it to everything.
-    varied = len(np.unique(rows.labels, axis=0)) > 1
+    varied = (rows.labels != rows.labels[0]).any()
     quality = Quality(
         examples=split.examples,
         source="learned" if varied else "pool",
@@ -225,7 +219,7 @@ def _train(
         options=options,
         columns=Columns.among(states),
         least_likeness=trained.min_similarity,
-        exemplars_below=rows.hashes[~np.isin(rows.places, head.members)].min(initial=1),
+        exemplars_below=every.hashes[~np.isin(every.places, head.members)].min(initial=1),
         early_exit=early_exit,
         languages=languages_among(states[:LANGUAGE_ROWS]),
         pool_below=0 if varied else ALWAYS,

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.sparse import csr_array
 from sklearn.svm import LinearSVC
+from sklearn.utils import gen_batches
 
 from jev_runtime.core.concurrency import raise_if_cancelled
 from jev_runtime.core.vectors import Array
@@ -17,6 +18,7 @@ from jev_runtime.learning.ngrams import COLUMN_SHIFT, Ngrams, tf_idf
 
 MAX_NGRAMS, MAX_WEIGHTS = 40_000, 2_000_000
 COLUMNS_WEIGHT = 4  # the most that they weigh together, where the whole text weighs 1
+ROWS_AT_ONCE = 4096
 LEVEL_PENALTY = 3.0
 TAG_PENALTY, NGRAM_SCALE = 0.1, 1.5  # the second weighs n-grams against the vector
 
@@ -29,14 +31,18 @@ def spread(vectors: Array) -> float:
 def fit_vectors(vectors: Array, labels: Array, options: int, penalty: float) -> Array:
     """Softmax regression with an L2 penalty on the summed loss."""
     inputs, restore = _standardised(vectors)
-    rows = np.arange(len(labels))
 
     def loss(flat: Array) -> tuple[float, Array]:
-        raise_if_cancelled()
-        errors = softmax(inputs @ flat.reshape(-1, options).astype(np.float32))
-        value = -np.log(errors[rows, labels].clip(1e-30)).sum(dtype=float)
-        errors[rows, labels] -= 1
-        return value + penalty / 2 * flat @ flat, (inputs.T @ errors).ravel() + penalty * flat
+        weights = flat.reshape(-1, options).astype(np.float32)
+        value, gradient = penalty / 2 * float(flat @ flat), penalty * flat
+        for part in gen_batches(len(labels), ROWS_AT_ONCE):
+            raise_if_cancelled()
+            errors = softmax(inputs[part] @ weights)
+            own = np.arange(len(errors)), labels[part]
+            value -= np.log(errors[own].clip(1e-30)).sum(dtype=float)
+            errors[own] -= 1
+            gradient += (inputs[part].T @ errors).ravel()
+        return value, gradient
 
     start = np.zeros(inputs.shape[1] * options)
     found = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 50, "maxcor": 5})

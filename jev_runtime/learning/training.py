@@ -36,6 +36,7 @@ LEAST_GAIN = 2  # mistakes that a threshold must save for each step that it lies
 ENOUGH_EXAMPLES = 20  # of an option
 CURVE_FOLDS, CURVE_ROWS = 3, 1500
 MOST_EXEMPLARS = 12_000  # examples that a head compares each text with
+MOST_SCORES = 10_000_000  # that the mix is fitted on
 LEAST_FOR_CURVE = 100  # rows. With fewer, a learning curve is noise
 UNFAMILIAR_SHARE = 0.02  # of texts that are like the examples
 
@@ -65,8 +66,11 @@ class Trained(NamedTuple):
 def train(
     features: Features, rows: Array, labels: Array, groups: Array, names: Array, ordered: bool
 ) -> Trained:
-    """`rows` and `names` are indices into `features`. Equal texts have the same `groups` value."""
-    options = len(names)
+    """`rows` and `names` are indices into `features`.
+
+    The last rows are cross-validated, and have `groups`: a value that equal texts share.
+    """
+    options, first = len(names), len(rows) - len(groups)
 
     def data(used: Array) -> tuple[Array, Array]:
         return np.concatenate([rows[used], names]), np.concatenate(
@@ -77,7 +81,9 @@ def train(
         parts = zip(heads, folds, strict=False)
         return np.concatenate([scores_of(head, features, rows[fold]) for head, fold in parts])
 
-    folds = stratified_folds(labels, groups)
+    folds = [first + fold for fold in stratified_folds(labels[first:], groups)]
+    if len(rows) >= FOLDS * len(groups):  # together they are no larger than a usual fold
+        folds = [np.arange(first, len(rows))]
     rest = [data(np.setdiff1d(np.arange(len(rows)), fold)) for fold in folds]
     order = np.concatenate(folds)
     # A row that is its option's only example says nothing of how to weigh the others.
@@ -122,7 +128,7 @@ def train(
     mix = mix_of(scores)[0].astype(np.float32)
     scales = np.repeat([head.scale[0] for head in heads], list(map(len, folds)))
     similarity = scores[..., NEAREST].max(axis=1) / scales
-    to_name = scores[np.arange(len(rows)), labels[order], NAME] / scales
+    to_name = scores[np.arange(len(order)), labels[order], NAME] / scales
     gap = max(0, float((similarity - to_name).mean()))
 
     def finished(head: Head) -> Head:
@@ -146,6 +152,7 @@ def train(
         return np.asarray(found.argmax(axis=1) == labels[fold])
 
     probabilities = probabilities[back].astype(float)
+    is_right = probabilities.argmax(axis=1) == labels[first:]
     return Trained(
         head,
         min_similarity(similarity),
@@ -154,7 +161,7 @@ def train(
         scores[back, :, NGRAMS],
         np.array(covered)[back],
         float((scores[..., NGRAMS].argmax(axis=1) == labels[order]).mean()),
-        _learning_curve(folds, probabilities.argmax(axis=1) == labels, right),
+        _learning_curve(folds, np.pad(is_right, (first, 0)), right),
     )
 
 
@@ -243,9 +250,10 @@ def _fit(
 
 def _fit_mix(scores: Array, labels: Array, ordered: bool) -> tuple[Array, float]:
     """The likeliest weights for the scores, and their loss. Being likeliest, they calibrate too."""
-    rows = np.arange(len(labels))
     usual = np.where(np.equal(SCORES, LEVEL), PRIOR_MIX * ordered, PRIOR_MIX)
-    scores = scores.astype(float)
+    step = max(1, math.ceil(scores.size / MOST_SCORES))
+    scores, labels = scores[::step].astype(float), labels[::step]
+    rows = np.arange(len(labels))
     wanted = scores[rows, labels].sum(axis=0)
 
     def loss(steps: Array) -> tuple[float, Array]:

@@ -50,7 +50,7 @@ def plan_tuning(quick: Fitted, seconds: float) -> Plan | None:
         return None
     # The questions share one top, so a text that tests any of them trains none.
     tested = np.concatenate([split.test.hashes for split in dataset.splits.values()])
-    places = np.unique(np.concatenate([split.train.places for split in splits.values()]))
+    places = np.unique(np.concatenate([split.all_train.places for split in splits.values()]))
     places = places[~np.isin(hashes[places], tested)]
     distinct = np.unique(hashes[places])
     count = min(MOST_VALIDATION, max(LEAST_RANDOM, int(VALIDATION_SHARE * len(distinct))))
@@ -63,10 +63,8 @@ def plan_tuning(quick: Fitted, seconds: float) -> Plan | None:
     targets = {}
     for id_, split in splits.items():
         labels, known = np.zeros((2, len(hashes), len(split.names)), bool)
-        labels[split.train.places], known[split.train.places] = (
-            split.train.labels,
-            split.train.known,
-        )
+        rows = split.all_train
+        labels[rows.places], known[rows.places] = rows.labels, rows.known
         sides = (validates, ~validates)
         if all(
             len(set(hashes[places[side & known[places].any(axis=1)]])) >= LEAST_ROWS

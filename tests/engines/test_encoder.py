@@ -85,7 +85,7 @@ def test_windows_hold_the_whole_text_and_each_fits(text, limit):
     def count(piece):
         return 2 + len(piece) // 4 + piece.count("字")
 
-    found = windows(text, count, limit)
+    found = windows(text, lambda piece: [0] * count(piece), limit)
     assert "".join(window.text for window in found) == text
     assert max(count(window.text) for window in found) <= limit
 

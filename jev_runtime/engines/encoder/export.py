@@ -91,9 +91,9 @@ def _traced(module: torch.nn.Module, name: str, sample: torch.Tensor, **options:
 
 def _check(new: OnnxRuntime, reference: TorchRuntime) -> None:
     """What was learned on one runtime is served on the other, so they must agree."""
-    probe = [Window(PROBE, 0)]
+    probe = [Window(PROBE, new.ids(PROBE))]
     agree = same_encoder(new.embed(probe)[0], reference.embed(probe)[0])
-    samples = [w for text in SAMPLES for w in windows(text, new.count, new.limit)]
+    samples = [w for text in SAMPLES for w in windows(text, new.ids, new.limit)]
 
     def parts(runtime: Runtime) -> Array:
         """Each sample's vector, and then its vector from a top that has not been tuned."""

@@ -26,7 +26,7 @@ class Runtime(Protocol):
     limit: float  # the most tokens in a window
     top_shapes: Shapes  # empty if the model cannot be tuned
 
-    def count(self, text: str) -> int:
+    def ids(self, text: str) -> list[int]:
         """Its tokens, with those that the model adds."""
 
     def embed(self, batch: list[Window]) -> list[Array]:
@@ -42,10 +42,10 @@ class SentenceEncoder:
     def __init__(
         self, runtime: Runtime, batch_tokens: int, tuned_bytes: int, reports: Reports
     ) -> None:
-        if runtime.count("") > runtime.limit / 2:
+        if len(runtime.ids("")) > runtime.limit / 2:
             raise BadSettings("args.encoder.prefix: it fills over half of the model's window")
         self._runtime = runtime
-        self._probe = runtime.embed([Window(PROBE, runtime.count(PROBE))])[0]
+        self._probe = runtime.embed([Window(PROBE, runtime.ids(PROBE))])[0]
         self._batcher = runtime.batcher(batch_tokens, reports)
         # A top that is larger than the whole cache is held alone.
         self._tops = LRUCache[str, tuple[Any, int]](tuned_bytes, lambda t: min(t[1], tuned_bytes))
@@ -59,7 +59,7 @@ class SentenceEncoder:
         )
 
         def split(text: Content) -> list[Window]:
-            found = windows(text.plain, self._runtime.count, self._runtime.limit)
+            found = windows(text.plain, self._runtime.ids, self._runtime.limit)
             return [w._replace(top=loaded) for w in found[:MOST_WINDOWS]] + found[MOST_WINDOWS:]
 
         short, caller = sum(len(text.text) for text in texts) < SHORT, object()

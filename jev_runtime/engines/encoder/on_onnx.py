@@ -35,15 +35,12 @@ class OnnxRuntime:
         onnxruntime.disable_telemetry_events()
         self._session = _session(folder / MODEL)
 
-    def count(self, text: str) -> int:
-        return len(self.ids(text))
-
     def ids(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(self._prefix + text).ids)
 
     def embed(self, batch: list[Window]) -> list[Array]:
         """They are all of one length, so no padding can make a vector depend on its batch."""
-        ids = np.array([self.ids(window.text) for window in batch], np.int64)
+        ids = np.array([window.ids for window in batch], np.int64)
         vectors, *hidden = self._session.run(None, {"ids": ids})
 
         def upper(top: Weights, rows: list[int]) -> Array:

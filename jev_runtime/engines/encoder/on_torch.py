@@ -55,11 +55,9 @@ class TorchRuntime:
             raise CannotTune("it has no transformer")
         return Split(self.model[0].auto_model)
 
-    def count(self, text: str) -> int:
-        return len(self.ids(text)) if self._tokenizer else 1 + len(text) // 4
-
     def ids(self, text: str) -> list[int]:
-        assert self._tokenizer
+        if self._tokenizer is None:  # only their number matters, to size a batch
+            return [0] * (1 + len(text) // 4)
         return list(self._tokenizer(self.prefix + text, verbose=False)["input_ids"])
 
     def load(self, top: Weights) -> tuple[Any, int]:

@@ -147,10 +147,10 @@ class _Trainer:
         """The lower layers' output for each of each text's windows. They never change."""
         runtime, found = self._runtime, {r: self._cache[r] for r in rows if r in self._cache}
         pieces = [
-            (row, torch.tensor(runtime.ids(window.text), device=self._device))
+            (row, torch.tensor(window.ids, device=self._device))
             for row in rows
             if row not in found
-            for window in windows(self._job.texts[row], runtime.count, runtime.limit)[:MOST_WINDOWS]
+            for window in windows(self._job.texts[row], runtime.ids, runtime.limit)[:MOST_WINDOWS]
         ]
         at_once = max(1, PASS_TOKENS // max((len(ids) for _, ids in pieces), default=1))
         for some in (pieces[i : i + at_once] for i in range(0, len(pieces), at_once)):

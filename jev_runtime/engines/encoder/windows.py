@@ -12,20 +12,23 @@ from jev_runtime.core.vectors import Array
 
 class Window(NamedTuple):
     text: str
-    tokens: int
+    ids: list[int]  # of its tokens, with those that the model adds
     top: Any = None  # as its runtime loaded it
 
+    @property
+    def tokens(self) -> int:
+        return len(self.ids)
 
-def windows(text: str, count: Callable[[str], int], limit: float) -> list[Window]:
-    """`count` gives a text's tokens, with those that the model adds."""
-    if (tokens := count(text)) <= limit or len(text) < 2:
-        return [Window(text, tokens)]
+
+def windows(text: str, tokenize: Callable[[str], list[int]], limit: float) -> list[Window]:
+    if (tokens := len(ids := tokenize(text))) <= limit or len(text) < 2:
+        return [Window(text, ids)]
     # A little more than the fewest pieces, since tokens are spread unevenly.
     step = max(1, len(text) // math.ceil(1.15 * tokens / limit))
     even = range(step, len(text) - step // 2, step)
     cuts = [max(text.rfind(" ", cut - step // 8, cut), 0) or cut for cut in even]
     pieces = (text[start:end] for start, end in pairwise([0, *cuts, len(text)]))
-    return [window for piece in pieces for window in windows(piece, count, limit)]
+    return [window for piece in pieces for window in windows(piece, tokenize, limit)]
 
 
 def with_tops(
