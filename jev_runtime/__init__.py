@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from jev_runtime.learning.model import Model, load
     from jev_runtime.server.decider.decider import Decider
 
+__version__ = "0.1.0.dev0"
 __all__ = ["AsyncClient", "Client", "Decider", "Model", "fit", "load"]
 _HOMES = {
     "AsyncClient": "client.async_client",

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import click
@@ -31,6 +32,8 @@ def doctor(config: str | None, url: str | None, model: str | None, api_key: str 
 
 def launch(config: str, *flags: str) -> None:
     """Hands over to the launcher, which may use Ray."""
+    if not find_spec("ray"):
+        raise ModuleNotFoundError(name="ray")
     if not Path(config).exists():
         raise BadInput(f"there is no {config}; `jev-serve init` writes one")
     os.execv(sys.executable, [sys.executable, "-m", "deployments.launch", *flags, config])

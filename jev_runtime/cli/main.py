@@ -2,14 +2,18 @@
 
 import json
 import logging
+import sys
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import click
 
+from jev_runtime import __version__
 from jev_runtime.cli.classify.command import classify
 from jev_runtime.cli.doctor import doctor, launch
+from jev_runtime.cli.evaluate.requirements import Requirement
+from jev_runtime.cli.mcp import mcp
 from jev_runtime.cli.options import (
     OUTPUT,
     SHARE,
@@ -24,6 +28,8 @@ from jev_runtime.cli.options import (
 from jev_runtime.cli.targets import max_miss_option, target_option, with_targets
 from jev_runtime.cli.tasks import learn, tasks
 from jev_runtime.cli.text import Notices, echo, evaluation_lines, printable
+from jev_runtime.cli.topics import topics
+from jev_runtime.cli.versions import compare
 from jev_runtime.client.async_client import AsyncClient
 from jev_runtime.core.acceptance import CONFIDENCE
 from jev_runtime.core.errors import JevError
@@ -36,13 +42,16 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except OSError as error:
             message = f"{error.filename or 'a file'}: {error.strerror or error}"
+        except ModuleNotFoundError as error:
+            missing = str(error.name).partition(".")[0]
+            message = f"this needs {missing}, which jev-serve-client leaves out; install jev-serve"
         except JevError as error:
             message = str(error)
         raise click.ClickException(printable(message))
 
 
 @click.group(cls=_Commands)
-@click.version_option(package_name="jev-serve")
+@click.version_option(__version__)
 def main() -> None:
     """Runs the decision service, and puts files through it."""
     logging.getLogger("jev_runtime").handlers = [Notices()]
@@ -78,12 +87,20 @@ def serve(config: str, no_checks: bool) -> None:
 @click.option("--report", type=OUTPUT, help="An HTML file to write.")
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
 @click.option("--quick", is_flag=True, help="Leave out what other gates and escalation would give.")
+@click.option(
+    "--require",
+    multiple=True,
+    metavar="'[ID[.OPTION] ]FIGURE>=VALUE'",
+    help="Exit with 1 unless this holds, as in 'accuracy>=0.9'; may be repeated.",
+)
 def evaluate(report: Path | None, as_json: bool, quick: bool, **options: Any) -> None:
     """Measures the answers against labelled rows."""
     from jev_runtime.cli.evaluate.evaluation import evaluate
     from jev_runtime.cli.evaluate.samples import LabelledRun
 
     request, file = request_of(options), input_file(options, report)
+    ids = [pair.partition("=")[0] for pair in options["label"]]
+    required = [Requirement.parse(text, ids) for text in options["require"]]
 
     async def work(client: AsyncClient) -> dict[str, Any]:
         rows, targets = LabelledRun(file, await client.classifier(**request)), {}
@@ -100,6 +117,9 @@ def evaluate(report: Path | None, as_json: bool, quick: bool, **options: Any) ->
         if as_json
         else evaluation_lines(outcome["questions"])
     )
+    if missed := [line for one in required for line in one.misses(outcome["questions"])]:
+        echo(*(f"Missed: {line}." for line in missed), err=True)
+        sys.exit(1)
 
 
 @main.command()
@@ -139,7 +159,5 @@ def calibrate(
     echo(*run(options, work))
 
 
-main.add_command(classify)
-main.add_command(doctor)
-main.add_command(learn)
-main.add_command(tasks)
+for command in (classify, compare, doctor, learn, mcp, tasks, topics):
+    main.add_command(command)

@@ -28,16 +28,16 @@ OUTPUT = click.Path(dir_okay=False, path_type=Path)
 SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
 
 
-def _together(*options: Decorator) -> Decorator:
+def together(*options: Decorator) -> Decorator:
     return lambda command: reduce(lambda so_far, option: option(so_far), reversed(options), command)
 
 
-service_options = _together(
+service_options = together(
     click.option("--url", default="http://127.0.0.1:8000", envvar="JEV_URL", show_default=True),
     click.option("--api-key", envvar="JEV_API_KEY", show_envvar=True),
 )
 file_argument = click.argument("file", type=INPUT)
-file_options = _together(
+file_options = together(
     click.option("--questions", type=INPUT, help="A request's `questions`, as YAML or JSON."),
     click.option(
         "--text-column", multiple=True, help="The state; may be repeated. [default: the whole row]"
@@ -56,7 +56,7 @@ file_options = _together(
     ),
     service_options,
 )
-request_options = _together(
+request_options = together(
     file_options,
     click.option("--model", help="A pool's name."),
     click.option(
@@ -70,19 +70,22 @@ request_options = _together(
     click.option("--concurrency", type=click.IntRange(1, 1024), default=32, show_default=True),
 )
 task_option = click.option("--task", metavar="NAME[@VERSION]", help="Ask a task its questions.")
-label_option = _together(
-    click.option(
-        "--label",
-        multiple=True,
-        required=True,
-        metavar="ID=COLUMN",
-        help="Where a question's right answers are; may be repeated.",
-    ),
-    click.option(
-        "--labels-from",
-        type=click.IntRange(0, 1),
-        help="Labels are numbers, and this is the first option's.",
-    ),
+label_option, optional_labels = (
+    together(
+        click.option(
+            "--label",
+            multiple=True,
+            required=required,
+            metavar="ID=COLUMN",
+            help="Where a question's right answers are; may be repeated.",
+        ),
+        click.option(
+            "--labels-from",
+            type=click.IntRange(0, 1),
+            help="Labels are numbers, and this is the first option's.",
+        ),
+    )
+    for required in (True, False)
 )
 
 

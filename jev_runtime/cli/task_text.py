@@ -14,6 +14,7 @@ OPTION_SHARES = ("precision", "recall", "accepted", "missed")
 def task_heading(task: Mapping[str, Any]) -> str:
     state = task["state"] + (f" ({task['error']})" if task["error"] else "")
     state += ", drifting" if task["drift"]["alarm"] else ""
+    state += f"; candidate {task['candidate']} waits" if task["candidate"] else ""
     return f"{task['name']}: version {task['version']}, {task['examples']} examples, {state}"
 
 

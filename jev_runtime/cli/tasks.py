@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from jev_runtime.cli.decisions import export_decisions
+from jev_runtime.cli.definitions import apply, as_yaml
 from jev_runtime.cli.options import (
     INPUT,
     OUTPUT,
@@ -17,17 +18,32 @@ from jev_runtime.cli.options import (
     label_option,
     run,
     service_options,
+    together,
 )
 from jev_runtime.cli.targets import max_miss_option, target_option, with_targets
 from jev_runtime.cli.task_text import task_heading, task_lines, version_line
 from jev_runtime.cli.text import echo
 from jev_runtime.client.async_client import AsyncClient
+from jev_runtime.core.errors import BadInput
 from jev_runtime.files.labelled import LabelReader
 from jev_runtime.files.outputs import check_output, replacing
 from jev_runtime.files.question_file import read_questions
 from jev_runtime.files.teaching import examples_in, questions_for
 
 KEPT = ("instructions", "max_error", "max_miss", "record", "teacher", "audit")
+
+
+learning_options = together(
+    click.option(
+        "--tune/--no-tune", default=None, help="Also tune the encoder, which takes minutes."
+    ),
+    click.option(
+        "--tune-minutes",
+        type=click.FloatRange(0, 1e6, min_open=True),
+        help="The most that tuning may train for.",
+    ),
+    click.option("--no-serve", is_flag=True, help="Make a candidate, which waits to be promoted."),
+)
 
 
 @click.command()
@@ -43,12 +59,7 @@ KEPT = ("instructions", "max_error", "max_miss", "record", "teacher", "audit")
 @target_option
 @click.option("--record/--no-record", default=None, help="Keep its decisions, for review.")
 @click.option("--teacher", metavar="POOL", help="Keep learning from this pool's answers.")
-@click.option("--tune/--no-tune", default=None, help="Also tune the encoder, which takes minutes.")
-@click.option(
-    "--tune-minutes",
-    type=click.FloatRange(0, 1e6, min_open=True),
-    help="The most that tuning may train for.",
-)
+@learning_options
 def learn(
     max_error: float | None,
     max_miss: float | None,
@@ -61,11 +72,9 @@ def learn(
 
     Without --questions, each label column's values become a question's options.
     """
-    if (minutes := options["tune_minutes"]) and not options["tune"]:
-        raise click.UsageError("--tune-minutes goes with --tune")
+    fields = _learning(options)
     if options["questions"] and (options["option"] or options["tags"] is not None):
         raise click.UsageError("--questions has the options, so leave out --option and --tags")
-    tuning = {"tune": options["tune"], "tune_seconds": minutes and 60 * minutes}
     name, file = options["task"], input_file(options)
     given = read_questions(options["questions"]) if options["questions"] else None
     changes = {"max_error": max_error, "max_miss": max_miss, "record": record, "teacher": teacher}
@@ -83,12 +92,15 @@ def learn(
             key: before[key] for key in KEPT if before and before[key] is not False
         }
         earlier = {id_: own for id_, own in before.get("targets", {}).items() if id_ in asked}
-        kept |= {
-            "targets": with_targets(earlier, target, asked),
-            "revision": before.get("revision", ""),
-        }
+        kept["targets"], revision = with_targets(earlier, target, asked), before.get("revision", "")
         kept |= {key: value for key, value in changes.items() if value is not None}
-        await client.define(name, asked, **kept)
+        is_held = options["no_serve"] and before.get("quality")
+        if is_held and (await client.check(name, asked, **kept))["revision"] != revision:
+            raise BadInput(
+                "this would change the task's options or settings, which callers see at once; "
+                "change those first, or leave out --no-serve"
+            )
+        await client.define(name, asked, revision, **kept)
         counts = await client.upload(name, examples)
         echo(
             f"Sent {len(examples)} examples: {counts['new']} new, {counts['changed']} relabelled.",
@@ -96,11 +108,25 @@ def learn(
         )
         if counts["kept"]:
             echo(f"{counts['kept']} labels differ from corrections, which were kept.", err=True)
-        return await client.learn(name, overflow=options["overflow"], **tuning)
+        return await client.learn(name, overflow=options["overflow"], **fields)
 
+    _run_learning(name, options, work)
+
+
+def _learning(options: dict[str, Any]) -> dict[str, Any]:
+    if (minutes := options["tune_minutes"]) and not options["tune"]:
+        raise click.UsageError("--tune-minutes goes with --tune")
+    seconds = minutes and 60 * minutes
+    return {"tune": options["tune"], "tune_seconds": seconds, "serve": not options["no_serve"]}
+
+
+def _run_learning(name: str, options: dict[str, Any], work: Any) -> None:
     if_stopped = f" `jev-serve tasks show {name}` says whether the service is still learning,"
     if_stopped += f" and `jev-serve tasks stop {name}` ends that."
-    if task := run(options, work, if_stopped):
+    if (task := run(options, work, if_stopped)) and task["candidate"]:
+        echo(task_heading(task), *map(version_line, run(options, lambda c: c.versions(name))[-1:]))
+        echo("", f"Next: `jev-serve compare --task {name}`, and `jev-serve tasks promote {name}`.")
+    elif task:
         echo(*task_lines(task))
         echo("", f'Use it with "model": "task:{name}", or with `jev-serve classify --task {name}`.')
 
@@ -114,7 +140,7 @@ def _counts_line(id_: str, kind: str, counts: dict[str, int]) -> str:
 @service_options
 @click.pass_context
 def tasks(context: click.Context, url: str, api_key: str | None) -> None:
-    """Lists, shows, stops, rolls back, exports, imports and deletes tasks."""
+    """Lists, shows, changes, moves and deletes tasks."""
     # Given here, they hold for the subcommand too.
     context.default_map = {name: {"url": url, "api_key": api_key} for name in tasks.commands}
     if context.invoked_subcommand is None:
@@ -132,14 +158,75 @@ def list_tasks(**service: Any) -> None:
 @tasks.command()
 @click.argument("name")
 @click.option("--json", "as_json", is_flag=True, help="Print the task as JSON.")
+@click.option("--yaml", "definition", is_flag=True, help="Print its definition, for `tasks apply`.")
 @service_options
-def show(name: str, as_json: bool, **service: Any) -> None:
+def show(name: str, as_json: bool, definition: bool, **service: Any) -> None:
     """How good a task is, and its versions."""
     task = run(service, lambda client: client.task(name))
+    if definition:
+        return click.echo(as_yaml(task), nl=False)
     if as_json:
         return echo(*json.dumps(task, indent=2).splitlines())
     history = run(service, lambda client: client.versions(name))
     return echo(*task_lines(task), "", "Versions:", *map(version_line, history))
+
+
+@tasks.command("learn")
+@click.argument("name")
+@learning_options
+@service_options
+def learn_again(name: str, **options: Any) -> None:
+    """Learns again, from the examples that it has."""
+    fields = _learning(options)
+    _run_learning(name, options, lambda client: client.learn(name, **fields))
+
+
+@tasks.command("options")
+@click.argument("name")
+@click.option("--question", help="Its id, unless the task has only one.")
+@click.option(
+    "--rename", nargs=2, multiple=True, metavar="OLD NEW", help="Several with one new name merge."
+)
+@click.option("--remove", multiple=True, metavar="OPTION", help="Its examples become off topic.")
+@click.option(
+    "--split", nargs=2, multiple=True, metavar="OLD NEW", help="Once for each new option."
+)
+@click.option("--add", multiple=True, metavar="OPTION")
+@service_options
+def change_options(name: str, question: str | None, **options: Any) -> None:
+    """Changes a question's options. Its labels, decisions and targets go along."""
+    if len(rename := dict(options["rename"])) < len(options["rename"]):
+        raise click.UsageError("an option can be renamed only once; use --split for several names")
+    split: dict[str, list[str]] = {}
+    for old, new in options["split"]:
+        split.setdefault(old, []).append(new)
+    change = {"question": question, "rename": rename, "split": split, "remove": options["remove"]}
+    change["add"] = {option: {} for option in options["add"]}
+    echo(task_heading(run(options, lambda client: client.change_options(name, **change))))
+    if split:
+        echo("The examples of what was split wait in review, each with a suggested label.")
+
+
+@tasks.command()
+@click.argument("name")
+@click.argument("version", type=click.IntRange(0), required=False)
+@service_options
+def promote(name: str, version: int | None, **service: Any) -> None:
+    """Serves a version: by default, the candidate."""
+    echo(task_heading(run(service, lambda client: client.promote(name, version))))
+
+
+@tasks.command()
+@click.argument("name")
+@click.argument("decision_id")
+@service_options
+def decision(name: str, decision_id: str, **service: Any) -> None:
+    """Prints one recorded decision, as JSON."""
+    found = run(service, lambda client: client.decision(name, decision_id))
+    echo(*json.dumps(found, indent=2).splitlines())
+
+
+tasks.add_command(apply)
 
 
 @tasks.command()
@@ -162,12 +249,13 @@ def rollback(name: str, version: int | None, **service: Any) -> None:
 @tasks.command()
 @click.argument("name")
 @click.argument("file", type=OUTPUT)
+@click.option("--examples/--no-examples", default=True, help="Whether it holds the texts.")
 @service_options
-def export(name: str, file: Path, **service: Any) -> None:
+def export(name: str, file: Path, examples: bool, **service: Any) -> None:
     """Writes the serving version and the examples to one file."""
     check_output(file)
     with replacing(file) as draft:
-        draft.write_bytes(run(service, lambda client: client.export_task(name)))
+        draft.write_bytes(run(service, lambda client: client.export_task(name, examples)))
     echo(f"Wrote {file}.")
 
 

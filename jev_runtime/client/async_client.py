@@ -154,9 +154,14 @@ class AsyncClient:
         Given the `revision` of a task that was read, it refuses to overwrite a later change.
         """
         query = "" if revision is None else f"?{urlencode({'revision': revision})}"
-        return cast(
-            Task, await self._call(name, "PUT", query, {"questions": questions, **definition})
-        )
+        task = await self._call(name, "PUT", query, {"questions": questions, **definition})
+        for warning in task["warnings"]:
+            logger.warning(warning)
+        return cast(Task, task)
+
+    async def check(self, /, name: str, questions: Document, **definition: Any) -> Document:
+        """The `warnings` and the `revision` that `define` would give. It changes nothing."""
+        return await self._call(name, "POST", "/check", {"questions": questions, **definition})
 
     async def add_examples(
         self, name: str, states: Iterable[Any], labels: Mapping[str, Any]
@@ -184,9 +189,46 @@ class AsyncClient:
     async def learn(self, /, name: str, progress: bool = True, **fields: Any) -> Task:
         """Returns the task once learning is over. Raises `Unavailable` if learning fails.
 
-        `tune=True` also tunes the encoder, for at most `tune_seconds`.
+        `tune=True` also tunes the encoder, for at most `tune_seconds`. With `serve=False` the new
+        version is the task's `candidate`, which waits to be promoted.
         """
-        task = await self._call(name, "POST", "/learn", fields)
+        return await self._learned(await self._call(name, "POST", "/learn", fields), progress)
+
+    async def change_options(self, /, name: str, progress: bool = True, **change: Any) -> Task:
+        """It takes `question`, `rename`, `remove`, `split` and `add`. Labels go along.
+
+        Returns the task once any learning that this starts is over.
+        """
+        return await self._learned(await self._call(name, "POST", "/options", change), progress)
+
+    async def topics(
+        self, states: Iterable[Any] | None = None, *, task: str | None = None
+    ) -> Document:
+        """Groups these texts into `topics`, or else those that the task is unsure of."""
+        if task is not None and states is None:
+            return await self._call(task, "GET", "/topics")
+        if task is not None or states is None:
+            raise BadInput("give states or a task")
+        body = json.dumps({"states": list_of(states)}).encode()
+        return await self._connection.request("POST", "/v1/topics", body)
+
+    async def compare(
+        self,
+        name: str,
+        examples: Sequence[Document] | None = None,
+        baseline: int | None = None,
+        candidate: int | None = None,
+    ) -> Document:
+        """Two versions, on examples as `upload` takes them, or else on recorded decisions."""
+        body = {"examples": examples, "baseline": baseline, "candidate": candidate}
+        return await self._call(name, "POST", "/compare", body)
+
+    async def promote(self, name: str, version: int | None = None) -> Task:
+        """Serves that version, or else the task's candidate."""
+        return cast(Task, await self._call(name, "POST", "/promote", {"version": version}))
+
+    async def _learned(self, task: Document, progress: bool) -> Task:
+        name = task["name"]
         options = {"bar_format": "{desc} [{elapsed}]", "leave": False, "disable": not progress}
         with tqdm(desc="waiting to start", **options) as line:
             while task["state"] == "learning":
@@ -205,8 +247,9 @@ class AsyncClient:
         """Ends learning or tuning. The version that serves stays."""
         return cast(Task, await self._call(name, "POST", "/stop"))
 
-    async def export_task(self, name: str) -> bytes:
-        return bytes((await self._call(name, "GET", "/export"))["file"])
+    async def export_task(self, name: str, examples: bool = True) -> bytes:
+        route = f"/export?examples={json.dumps(examples)}"
+        return bytes((await self._call(name, "GET", route))["file"])
 
     async def import_task(self, name: str, file: bytes) -> Task:
         return cast(Task, await self._call(name, "POST", "/import", file))
@@ -214,6 +257,9 @@ class AsyncClient:
     async def decisions(self, /, name: str, **filters: Any) -> Document:
         """One page of recorded `decisions`. Pass its `next` as `before`, until that is None."""
         return await self._call(name, "GET", f"/decisions?{urlencode(filters)}")
+
+    async def decision(self, name: str, decision_id: str) -> Document:
+        return await self._call(name, "GET", f"/decisions/{quote(decision_id, safe='')}")
 
     async def versions(self, name: str) -> list[Document]:
         return list((await self._call(name, "GET", "/versions"))["versions"])

@@ -39,6 +39,7 @@ class Answer(Struct, frozen=True):
     passages: tuple[Span, ...] | None = None  # what was read of a state that was too long
     reads: tuple[tuple[float, ...], ...] = ()  # each one's probabilities, if there were several
     stage: Stage = "pool"
+    explanation: dict[str, Any] | None = None  # of a learned answer, if that was asked for
 
     @property
     def chosen(self) -> tuple[int, ...]:

@@ -95,3 +95,8 @@ def stages(ids: Iterable[str], links: Mapping[str, Links]) -> list[tuple[str, ..
         groups.append(group)
         sorter.done(*group)
     return groups
+
+
+def changes_in(now: Setup, then: Setup) -> list[str]:
+    """What an earlier release did not record cannot count as changed."""
+    return [key for key in now if key != "caller" and now[key] != then.get(key, now[key])]

@@ -1,13 +1,17 @@
 """What the encoder returns."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from jev_runtime.core.questions import Content
+
 Array = NDArray[Any]
 
+TEXTS_A_CALL, CHARACTERS_A_CALL = 256, 50_000
 LEAST_PROBE_COSINE = 0.998  # allows for another processor or runtime, but not for another model
 
 
@@ -19,6 +23,26 @@ class Vectors(Struct, frozen=True):
     def part(self, which: Any) -> "Vectors":
         tuned = None if self.tuned is None else self.tuned[which]
         return Vectors(self.rows[which], self.probe, tuned)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Vectors"]) -> "Vectors":
+        tuned = [part.tuned for part in parts if part.tuned is not None]
+        rows = np.concatenate([part.rows for part in parts])
+        return cls(rows, parts[0].probe, np.concatenate(tuned) if tuned else None)
+
+
+def in_calls(texts: Sequence[Content]) -> Iterator[Sequence[Content]]:
+    """Few enough at a time to leave the encoder room for live decisions."""
+    start = size = 0
+    for end, text in enumerate(texts):
+        if end > start and (
+            end - start == TEXTS_A_CALL or size + len(text.text) > CHARACTERS_A_CALL
+        ):
+            yield texts[start:end]
+            start, size = end, 0
+        size += len(text.text)
+    if texts:
+        yield texts[start:]
 
 
 def same_encoder(probe: Array, other: Array) -> bool:

@@ -13,6 +13,7 @@ from jev_runtime.client.connection import Document
 from jev_runtime.core.checks import Check
 from jev_runtime.core.concurrency import gather_or_cancel
 from jev_runtime.core.errors import InvalidRequest
+from jev_runtime.protocols.fields import names_task
 
 LEAST_ACCURACY, LEAST_LABEL_MASS, LEAST_CACHED = 0.8, 0.5, 0.3
 MOST_CHANGE = 0.1  # low-precision kernels move a probability with the batch around it
@@ -38,7 +39,7 @@ def easy_cases() -> list[Case]:
 
 async def check_service(client: AsyncClient, only: str | None) -> AsyncIterator[Check]:
     """Checks the pool that `only` names, or else each."""
-    pools = await client.models()
+    pools = [model for model in await client.models() if not names_task(model["name"])]
     caching = {pool["name"]: pool["x_prefix_cache"] for pool in pools}
     for name in [only] if only else caching:
         async for check in _Pool(client, name).checks(bool(caching.get(name))):

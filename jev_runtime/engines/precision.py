@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from jev_runtime.engines.encoder.top import INPUT_STEPS, quantized
+from jev_runtime.engines.int8 import INPUT_STEPS, quantized
 
 
 def choose_dtype(setting: str, fallback: torch.dtype = torch.int8) -> torch.dtype:

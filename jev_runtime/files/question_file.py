@@ -12,7 +12,7 @@ from jev_runtime.core.validation import validate
 from jev_runtime.files.encodings import encoding_of
 from jev_runtime.protocols import jev
 from jev_runtime.protocols.fields import unknown_field_warnings
-from jev_runtime.settings.config_file import UniqueKeyLoader
+from jev_runtime.settings.yaml_loader import UniqueKeyLoader
 
 
 class _WordsLoader(UniqueKeyLoader):
@@ -24,16 +24,24 @@ class _WordsLoader(UniqueKeyLoader):
     }
 
 
-def read_questions(path: Path) -> dict[str, Any]:
+def read_document(path: Path) -> Any:
     text = path.read_text(encoding_of(path, None)).removeprefix("\ufeff")
     try:
         is_json = path.suffix.lower() == ".json"
-        document = json.loads(text) if is_json else yaml.load(text, _WordsLoader)
+        return json.loads(text) if is_json else yaml.load(text, _WordsLoader)
     except (yaml.YAMLError, ValueError) as error:
         raise BadInput(f"{path}: {' '.join(str(error).split())}") from None
+
+
+def read_questions(path: Path) -> dict[str, Any]:
+    document = read_document(path)
     if isinstance(document, dict) and list(document) == ["questions"]:
         inner = document["questions"]
         document = document if isinstance(inner, dict) and "type" in inner else inner
+    return checked_questions(document, path)
+
+
+def checked_questions(document: Any, path: Path) -> dict[str, Any]:
     for asked in document.values() if isinstance(document, dict) else ():
         if isinstance(asked, dict):
             _expand_shorthand(asked)

@@ -1,8 +1,6 @@
 """A task's examples as arrays, split into rows to train on and rows to test the guarantee on."""
 
-import hashlib
 import json
-import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -18,12 +16,13 @@ from jev_runtime.core.vectors import Array
 from jev_runtime.learning.certification import least_trials
 from jev_runtime.learning.definition import Definition
 from jev_runtime.learning.examples import (
-    HASHES,
     Draw,
     Example,
     Feedback,
     LabelRecord,
     by_precedence,
+    fits,
+    text_hash,
 )
 from jev_runtime.learning.history import FIRST_SHARE, History
 from jev_runtime.learning.rules import claims_of
@@ -32,16 +31,8 @@ HELD_OUT_SHARE = 0.25
 # A teacher is asked about every text until a test passes, so more of its labels go to the test.
 TEACHER_HELD_OUT_SHARE = 0.4
 MOST_ANSWERS = 10_000_000  # rows times options, that are cross-validated or held out
+MOST_OFF_TOPIC = 4000  # examples that a head compares each text with
 LEAST_RANDOM = 100  # validation rows. With fewer, those that were picked by review are used too
-
-
-def text_hash(text: str) -> float:
-    """A number under 1, the same for texts that differ only in case, spacing or punctuation.
-
-    It must never change, or texts would cross from one side of the split to the other.
-    """
-    letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", text).casefold()))
-    return int.from_bytes(hashlib.sha256((letters or text).encode()).digest()[:6]) / HASHES
 
 
 @dataclass(frozen=True)
@@ -80,6 +71,7 @@ class Split(NamedTuple):
     counts: Array  # of those, by option
     held_out_share: float
     extra: Rows  # these train too, but are too many to cross-validate
+    off_topic: Array  # where the texts stand that were labelled as none of the options
 
     @property
     def all_train(self) -> Rows:
@@ -120,14 +112,16 @@ class Dataset:
         return changed
 
     def _split(self, id_: str) -> Split | None:
-        taught, _, _ = self._rows(id_, lambda label: label.trains)
+        is_set = self.definition.asked[id_].kind == "set"
+        taught, *_ = self._rows(id_, lambda label: label.trains)
+        has_option = taught.labels.any(axis=1) | is_set
+        taught, off_topic = taught[has_option], taught[~has_option]
         if not len(taught):
             return None
         names = len(self.texts) + np.arange(taught.labels.shape[1])
         self.texts += map(Content, option_texts(self.definition.asked[id_]))
 
         # A certificate is about people's labels or about one teacher's, and never about a mix.
-        is_set = self.definition.asked[id_].kind == "set"
         most = len(taught) if is_set else MOST_ANSWERS // len(names)
         share, teachers_share = (
             min(usual, most / len(taught)) for usual in (HELD_OUT_SHARE, TEACHER_HELD_OUT_SHARE)
@@ -152,9 +146,10 @@ class Dataset:
         )
         if tests.sum() < least or not free.any():  # nothing could be certified, so all may train
             tests, free = np.zeros_like(tests), np.ones_like(free)
-        drawn = is_random & ~tests
-        representative = bool(drawn.sum() >= min(LEAST_RANDOM, max(1, (~tests).sum() / 2)))
-        validation = rows[drawn if representative else ~tests]
+        spare = ~tests & (rows.labels.any(axis=1) | is_set)
+        drawn = is_random & spare
+        representative = bool(drawn.sum() >= min(LEAST_RANDOM, max(1, spare.sum() / 2)))
+        validation = rows[drawn if representative else spare]
         if not len(validation):  # thresholds may come from any labels, since the test judges them
             validation = taught[free & taught.known.all(axis=1)]
         lowest = taught.hashes[free][-most:].min()
@@ -170,13 +165,18 @@ class Dataset:
             taught.labels[free].sum(axis=0) + rows.labels[tests].sum(axis=0),
             teachers_share if about else share,
             taught[is_extra],
+            off_topic.places[~np.isin(off_topic.hashes, rows.hashes[tests])][:MOST_OFF_TOPIC],
         )
 
     def _reference(
         self, id_: str, counts: Callable[[LabelRecord], bool], share: float
     ) -> tuple[Rows, Array, Array]:
-        """Distinct, wholly labelled texts; which were drawn at random; and which are held out."""
-        rows, is_random, is_audit = self._rows(id_, counts)
+        """Distinct, wholly labelled texts; which were drawn at random; and which are held out.
+
+        No answer counts as right for a suggested label. To leave its row out would skew the sample.
+        """
+        rows, is_random, is_audit, is_suggested = self._rows(id_, counts)
+        rows.labels[is_suggested] = False
         whole = np.flatnonzero(rows.known.all(axis=1))
         whole = whole[np.argsort(~is_random[whole], kind="stable")]
         audited = np.isin(rows.hashes, rows.hashes[is_audit])
@@ -184,8 +184,10 @@ class Dataset:
         held_out = is_random & (audited | (rows.hashes < share))
         return rows[kept], is_random[kept], held_out[kept]
 
-    def _rows(self, id_: str, counts: Callable[[LabelRecord], bool]) -> tuple[Rows, Array, Array]:
-        """Each text's last label that counts, and whether it was drawn at random or for audit.
+    def _rows(
+        self, id_: str, counts: Callable[[LabelRecord], bool]
+    ) -> tuple[Rows, Array, Array, Array]:
+        """Each text's last label that counts; and which are random, audits, or only suggested.
 
         A label whose option has been removed stays in the store, but teaches nothing.
         """
@@ -194,15 +196,17 @@ class Dataset:
         on_offer = cache(lambda offered: np.isin(options, offered))
         labels = np.zeros((len(self._keys), len(options)), bool)
         known, draws, places = ~labels, np.zeros(len(labels), int), []
+        suggested = np.zeros(len(labels), bool)
         for place in np.argsort(self.hashes, kind="stable"):
             given = list(filter(counts, self._labels[self._keys[place]].get(id_, ())))
-            if not given or isinstance(label := given[-1].label, list) != is_set:
+            if not given or not fits(label := given[-1].label, is_set):
                 continue
             chosen = [
                 index[n] for n in (label if isinstance(label, list) else [label]) if n in index
             ]
-            if chosen or is_set:
+            if chosen or isinstance(label, list):
                 places.append(place)
+                suggested[place] = given[-1].suggested
                 labels[place, chosen] = True
                 draws[place] = max((one.draw for one in given if one.drawn >= since), default=0)
                 if is_set and given[-1].offered is not None:
@@ -212,4 +216,5 @@ class Dataset:
             Rows(at, labels[at], known[at], self.hashes[at]),
             draws[at] > Draw.CHOSEN,
             draws[at] == Draw.AUDIT,
+            suggested[at],
         )

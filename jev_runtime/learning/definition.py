@@ -168,8 +168,10 @@ def _labels(
 
 
 def _stored(label: Label, kind: Kind, names: Options) -> str | list[str]:
-    if isinstance(label, list) != (kind == "set"):
-        raise ValueError("a set's label is a list of its tags, and any other label is one option")
+    if isinstance(label, list) != (kind == "set") and label != []:
+        raise ValueError(
+            "a set's label is a list of its tags, and any other label is one option, or [] for none"
+        )
     if isinstance(label, list):
         return sorted({_option(tag, kind, names) for tag in label})
     return _option(label, kind, names)

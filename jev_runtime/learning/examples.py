@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, Literal, NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 
 from jev_runtime.core.vectors import Array
 
-Labels = dict[str, str | list[str]]  # options' names, by question
+Labels = dict[str, str | list[str]]  # options' names, by question. [] is none of them
 
 
 Options = tuple[str, ...]  # the names of those that a label was chosen among
@@ -25,6 +26,7 @@ class Example(NamedTuple):
     created: float = 0
     offered: Mapping[str, Options] = {}  # by question, where that is known
     corrected: frozenset[str] = frozenset()  # the questions whose label a person has changed
+    suggested: frozenset[str] = frozenset()  # those whose label nobody has confirmed
 
 
 HASHES = 2**48  # that a text may have
@@ -52,6 +54,7 @@ class Feedback(NamedTuple):
     draw: Draw
     offered: Options | None = None
     teacher: str | None = None  # the pool that gave it, where that is known
+    suggested: bool = False  # nobody has confirmed it, so it may train a head but not test one
 
 
 class LabelRecord(NamedTuple):
@@ -67,6 +70,7 @@ class LabelRecord(NamedTuple):
     drawn: float  # when
     offered: Options | None
     teacher: str | None
+    suggested: bool
 
 
 def by_precedence(
@@ -74,18 +78,34 @@ def by_precedence(
 ) -> Iterator[LabelRecord]:
     """A teacher's labels, then uploads, then corrections. A later one overrides an earlier one."""
     for source in ("model", "upload", "person"):
-        for key, state, labels, created, offered, _ in uploads if source == "upload" else ():
+        for key, state, labels, created, offered, _, suggested in (
+            uploads if source == "upload" else ()
+        ):
             for id_, label in labels.items():
-                origin: Any = Draw.RANDOM, created, offered.get(id_), None
+                origin: Any = Draw.RANDOM, created, offered.get(id_), None, id_ in suggested
                 yield LabelRecord(key, state, id_, label, source, True, *origin)
         for r in (row for row in feedback if row.source == source):
-            origin = r.draw, time_of(r.decision), r.offered, r.teacher
+            origin = r.draw, time_of(r.decision), r.offered, r.teacher, r.suggested
             yield LabelRecord(r.key, r.state, r.question, r.label, source, r.trusted, *origin)
+
+
+def text_hash(text: str) -> float:
+    """A number under 1, the same for texts that differ only in case, spacing or punctuation.
+
+    It must never change, or texts would cross from one side of the split to the other.
+    """
+    letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", text).casefold()))
+    return int.from_bytes(hashlib.sha256((letters or text).encode()).digest()[:6]) / HASHES
 
 
 def example_of(state: Any, labels: Labels) -> Example:
     key = hashlib.sha256(json.dumps(state, sort_keys=True).encode()).hexdigest()
     return Example(key, json.dumps(state, ensure_ascii=False), labels)
+
+
+def fits(label: str | list[str], is_set: bool) -> bool:
+    """Whether it has the form of this kind of question's labels. Any can be none of the options."""
+    return isinstance(label, list) == is_set or label == []
 
 
 def time_of(id_: str) -> float:

@@ -13,7 +13,7 @@ from jev_runtime.core.vectors import Array, Vectors, in_chunks
 from jev_runtime.learning.certification import Certificate, certify
 from jev_runtime.learning.columns import Columns
 from jev_runtime.learning.dataset import Dataset, Rows
-from jev_runtime.learning.head import Head, TagHead
+from jev_runtime.learning.head import Head, TagHead, exemplar_rows
 from jev_runtime.learning.history import Risk
 from jev_runtime.learning.manifest import ALWAYS, CurvePoint, Learned, Manifest, Quality
 from jev_runtime.learning.metrics import Predictions
@@ -65,9 +65,10 @@ def fit_encoded(
     for id_ in dataset.splits:
         begin(f"training {id_}")
         trained[id_] = _train(dataset, id_, features, max_characters)
-    used = np.unique(np.concatenate([head.members for head, _, _ in trained.values()]))
+    kept = {id_: exemplar_rows(head) for id_, (head, _, _) in trained.items()}
+    used = np.unique(np.concatenate([rows for own in kept.values() for rows in own.values()]))
     heads = {
-        id_: replace(head, members=np.searchsorted(used, head.members))
+        id_: replace(head, **{name: used.searchsorted(rows) for name, rows in kept[id_].items()})
         for id_, (head, _, _) in trained.items()
     }
     learned = {id_: own for id_, (_, own, _) in trained.items()}
@@ -87,6 +88,7 @@ def fit_encoded(
         answered = by_folds + Stages(
             predict_rows(head_alone, id_, dataset, rest, vectors, languages),
             *head.by_ngrams([features.ngrams[place] for place in rest.places]),
+            by_folds.off_topic,
         )
         row_of = {place: row for row, place in enumerate([*split.train.places, *rest.places])}
         answered = answered[[row_of[place] for place in split.validation.places]]
@@ -147,8 +149,8 @@ def certified(
     # A tuned head's validation rows have more than their share of rare options.
     is_tuned = learned.quality.tuning and learned.quality.tuning.serves
     is_fair = split.representative and len(validation) and not is_tuned
-    seen = (validation if is_fair else train) + test
-    options = option_figures(learned.options, seen, seen.accepted(certificate.rule))
+    seen = (validation if is_fair else train) + test[test.truth.any(axis=1) | test.is_set]
+    options = option_figures(definition.offered[id_], seen, seen.accepted(certificate.rule))
     options = {
         name: found.but(examples=count)
         for (name, found), count in zip(options.items(), split.counts.tolist(), strict=True)
@@ -192,8 +194,14 @@ def _train(
     head = replace(trained.head, ngram_weights=_as_stored(trained.head.ngram_weights))
     thresholds = head.thresholds if isinstance(head, TagHead) else None
     found = Predictions.of(trained.probabilities, rows.labels, thresholds is not None, thresholds)
-    found = judged(replace(found, covered=trained.similarity >= trained.min_similarity), rows)
-    stages = Stages(found, trained.ngram_logits, trained.coverage)
+    least = np.full(len(rows), trained.min_similarity)
+    if isinstance(head, Head) and len(split.off_topic):
+        head, others = replace(head, off_topic=split.off_topic), features.vectors[split.off_topic]
+        cosines = (features.vectors[chunk] @ others.T for chunk in in_chunks(rows.places))
+        least = np.maximum(least, np.concatenate([some.max(axis=1) for some in cosines]))
+    found = judged(replace(found, covered=trained.similarity >= least), rows)
+    off_topic, _ = head.by_ngrams([features.ngrams[place] for place in split.off_topic])
+    stages = Stages(found, trained.ngram_logits, trained.coverage, off_topic)
     early_exit = choose_exit(stages, dataset.definition.requirements.get(id_))
     validation = stages.served(early_exit)
     states, options = [dataset.texts[place] for place in rows.places], option_names(question)
@@ -216,7 +224,7 @@ def _train(
         **diagnose(options, validation, quotes),
     )
     learned = Learned(
-        options=options,
+        options=[*options],
         columns=Columns.among(states),
         least_likeness=trained.min_similarity,
         exemplars_below=every.hashes[~np.isin(every.places, head.members)].min(initial=1),

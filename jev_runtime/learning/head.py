@@ -10,7 +10,7 @@ Each option gets five scores, which `mix` weighs:
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from jev_runtime.learning.ngrams import Ngrams, coverage, tf_idf
 
 SCORES = VECTOR, NEAREST, NAME, NGRAMS, LEVEL = range(5)
 UNTAUGHT_SHARPNESS = 20
+_INTEGERS = {"members": "i", "off_topic": "i", "starts": "i", "vocabulary": "iu"}
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Head:
     mix: Array
     scale: Array  # makes similarities comparable between encoders
     name_bonus: Array  # see `combine`
+    # The rows of the exemplars that were labelled as none of the options.
+    off_topic: Array = field(default_factory=lambda: np.zeros(0, int))
 
     @property
     def untaught(self) -> Array:
@@ -51,10 +54,12 @@ class Head:
     ) -> tuple[Array, Array]:
         """Each text's probabilities, and its cosine to the nearest example.
 
-        `similarity` is each text's cosine to each exemplar.
+        `similarity` is each text's cosine to each exemplar. If the nearest is off topic, it is -1.
         """
         scores = self.scores(vectors, similarity, ngrams)
-        return self.combine(scores), scores[..., NEAREST].max(axis=1) / self.scale
+        nearest = scores[..., NEAREST].max(axis=1) / self.scale
+        is_off_topic = similarity[:, self.off_topic].max(axis=1, initial=-1) > nearest
+        return self.combine(scores), np.where(is_off_topic, -1, nearest)
 
     def scores(self, vectors: Array, similarity: Array, ngrams: Sequence[Ngrams]) -> Array:
         """By text, option and kind of score."""
@@ -68,7 +73,7 @@ class Head:
                 linear,
                 nearest * self.scale,
                 named * self.scale,
-                _ngram_logits(self, ngrams),
+                ngram_logits(self, ngrams),
                 -(distance**2) / 2,
             ],
             axis=-1,
@@ -76,7 +81,7 @@ class Head:
 
     def by_ngrams(self, ngrams: Sequence[Ngrams]) -> tuple[Array, Array]:
         """Each text's logits from the n-gram model alone, and its coverage by the vocabulary."""
-        logits = _ngram_logits(self, ngrams).reshape(-1, len(self.starts))
+        logits = ngram_logits(self, ngrams).reshape(-1, len(self.starts))
         return logits, np.array([coverage(text, self.vocabulary) for text in ngrams])
 
     def combine(self, scores: Array) -> Array:
@@ -102,6 +107,7 @@ class Head:
             "mix": (len(SCORES),),
             "scale": (1,),
             "name_bonus": (1,),
+            "off_topic": (self.off_topic.size,),
         }
         check_arrays(self, shapes, options, exemplars)
         sizes = np.diff(self.starts.astype(int), append=len(self.members))
@@ -109,7 +115,7 @@ class Head:
             raise ValueError("a head's examples do not fit its options")
 
 
-def _ngram_logits(head: Any, ngrams: Sequence[Ngrams]) -> Array:
+def ngram_logits(head: Any, ngrams: Sequence[Ngrams]) -> Array:
     weighted = (tf_idf(text, head.vocabulary, head.idf) for text in ngrams)
     return np.array([weights @ head.ngram_weights[places] for places, weights in weighted])
 
@@ -121,11 +127,17 @@ def check_arrays(
     size = head.vocabulary.size
     shared = {"vocabulary": (max(1, size),), "idf": (size,), "ngram_weights": (size, options)}
     for name, shape in {**shapes, **shared}.items():
-        kinds = {"members": "i", "starts": "i", "vocabulary": "iu"}.get(name, "f")
+        kinds = _INTEGERS.get(name, "f")
         if (array := getattr(head, name)).shape != shape or array.dtype.kind not in kinds:
             raise ValueError(f"a head's `{name}` has the wrong shape or type")
-    if not ((head.members >= 0) & (head.members < len(exemplars))).all():
+    rows = np.concatenate(list(exemplar_rows(head).values()))
+    if not ((rows >= 0) & (rows < len(exemplars))).all():
         raise ValueError("a head's examples do not fit its options")
+
+
+def exemplar_rows(head: "Head | TagHead") -> dict[str, Any]:
+    """Its fields that are rows of the exemplars."""
+    return {name: rows for name, rows in vars(head).items() if name in ("members", "off_topic")}
 
 
 def softmax(logits: Array) -> Array:
@@ -158,7 +170,7 @@ class TagHead:
         linear = (
             vectors @ self.vector_weights[:-1]
             + self.vector_weights[-1]
-            + _ngram_logits(self, ngrams)
+            + ngram_logits(self, ngrams)
         )
         named = similarity[:, self.members[-len(self.thresholds) :]]
         named = named - named.mean(axis=1, keepdims=True)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Container, Mapping
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from jev_runtime.core.acceptance import Rule
@@ -92,12 +93,16 @@ class EarlyExit(_Part):
     sharpness: Annotated[float, Field(gt=0, le=100)]  # multiplies the model's logits
     threshold: float  # for the answer's probability
     least_coverage: Share  # of a text's words by the vocabulary
+    barred: list[int] = []  # options that it gave to texts which were labelled as off topic
 
     def probabilities(self, logits: Array) -> Array:
         return softmax(logits.astype(float) * self.sharpness)
 
     def passes(self, probabilities: Array, coverage: Any) -> Any:
-        return (probabilities.max(axis=-1) >= self.threshold) & (coverage >= self.least_coverage)
+        is_sure = (probabilities.max(axis=-1) >= self.threshold) & (coverage >= self.least_coverage)
+        if not self.barred:
+            return is_sure
+        return is_sure & ~np.isin(probabilities.argmax(axis=-1), self.barred)
 
 
 class Quality(_Part):
@@ -135,7 +140,8 @@ class Quality(_Part):
 class Learned(_Part, Rule):
     """How one question is answered, and the rule by which its answers are accepted."""
 
-    options: list[str]  # that the head knows. The question may have gained more since
+    # What each of the head's outputs stands for. The question's options may have changed since.
+    options: list[str | None]
     least_likeness: float  # a text whose cosine to every example is under this is unfamiliar
     exemplars_below: float = 1  # it kept the vector of every training text with a lower hash
     early_exit: EarlyExit | None = None
@@ -186,6 +192,13 @@ class Manifest(_Part):
     def under(self, definition: Definition) -> Self:
         """In today's format."""
         return self.model_copy(update={"definition": definition, "version": 3})
+
+    def without_suspects(self) -> Self:
+        """They are all that it quotes of the examples."""
+        found = self.learned.items()
+        return self.but(
+            learned={i: x.but(quality=x.quality.but(suspect_labels=[])) for i, x in found}
+        )
 
     def teacher_of(self, id_: str) -> str | None:
         """The pool whose answers the question's guarantee is about, if it is not about truth."""

@@ -16,7 +16,7 @@ from jev_runtime.core.errors import BadInput, InvalidRequest, clip
 from jev_runtime.core.languages import Languages
 from jev_runtime.core.questions import Content, Question, option_names
 from jev_runtime.core.validation import describe
-from jev_runtime.core.vectors import Array, Vectors, in_chunks, same_encoder
+from jev_runtime.core.vectors import Array, Vectors, in_chunks, same_encoder, unit
 from jev_runtime.engines.encoder.blocking import BlockingEncoder, EncoderChoice, blocking_encoder
 from jev_runtime.engines.encoder.top import Top
 from jev_runtime.files.frames import list_of
@@ -36,6 +36,7 @@ logger = logging.getLogger(__name__)
 
 # Tensors keep the names that the first format gave them.
 _STORED_AS = {"vector_weights": "meaning", "ngram_weights": "spelling", "idf": "rarity"}
+SAME_TEXT = 0.9999  # the least cosine of a text to its own stored vector
 _HALVED = ("exemplars", "spelling")  # the bulk of a model, which 16 bits hold well enough
 
 
@@ -156,14 +157,23 @@ class Model:
             )
         return found
 
-    def save(self, path: str | Path) -> None:
-        """Writes the file that `load` and `jev-serve tasks import` take. It holds the examples."""
+    def has_learned(self, id_: str, vectors: Array, hashes: Array) -> Array:
+        """For each text, whether the question's head may have been trained on it."""
+        # Rounding to 16 bits has changed their lengths by about as much as the test allows.
+        seen, found = unit(self.exemplars[self.heads[id_].members]), np.zeros(len(vectors), bool)
+        for rows in in_chunks(np.arange(len(vectors))):
+            found[rows] = (unit(vectors[rows]) @ seen.T).max(axis=1) >= SAME_TEXT
+        found |= hashes >= self.manifest.learned[id_].exemplars_below
+        return found | self.tuned.saw(hashes) if self.tuned else found
+
+    def save(self, path: str | Path, examples: bool = True) -> None:
+        """Writes the file that `load` and `jev-serve tasks import` take.
+
+        It holds the texts that it learned from, unless `examples` is False.
+        """
+        file = TaskFile(self.stored(), self.examples, self.feedback, self.history, self.top)
         with replacing(Path(path)) as draft:
-            draft.write_bytes(
-                TaskFile(
-                    self.stored(), self.examples, self.feedback, self.history, self.top
-                ).to_bytes()
-            )
+            draft.write_bytes((file if examples else file.without_texts()).to_bytes())
 
     @property
     def quality(self) -> dict[str, Any]:
@@ -254,9 +264,12 @@ class Model:
         for index, id_ in enumerate(manifest.learned):
             question = manifest.definition.asked[id_]
             kind = TagHead if question.kind == "set" else Head
-            heads[id_] = kind(*(tensors[_tensor(index, name)] for name in kind.__annotations__))
+            keys = {name: _tensor(index, name) for name in kind.__annotations__}
+            heads[id_] = kind(
+                **{name: tensors[key] for name, key in keys.items() if key in tensors}
+            )
             known = manifest.learned[id_].options
-            if len(set(known) & set(manifest.definition.offered[id_])) < len(known):
+            if not set(known) <= {None, *manifest.definition.offered[id_]}:
                 raise ValueError("a head's options are not its question's")
             heads[id_].check(len(known), exemplars)
             if kind is TagHead and manifest.learned[id_].early_exit:

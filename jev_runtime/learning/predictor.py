@@ -69,7 +69,7 @@ class Predictor:
         self._options, self._stands = options, stands
         self._places = self._untaught = None
         if list(options) != learned.options:
-            self._places = [options.index(name) for name in learned.options]
+            self._places = [None if n is None else options.index(n) for n in learned.options]
             if new := [repr(name) for name in options if name not in learned.options]:
                 self._untaught = f"the task has yet to learn {clip(', '.join(new))}; learn again"
 
@@ -85,21 +85,27 @@ class Predictor:
             return None
         if not language_of(text).may_be_in(learned.languages):
             return None
-        return self._judged(_answer(self.head, probabilities, "ngrams"), True)
+        answer = _answer(self.head, probabilities, "ngrams")
+        return None if self._is_removed(answer) else self._judged(answer, True)
 
     def predict(self, encoded: Encoded) -> list[Prediction]:
         """A text that has an early answer gets it, whatever else needed its vector."""
-        quick, nearest = self.head.predict(encoded.vectors, encoded.similarity, encoded.ngrams)
-        mixed = quick
-        if self._tuned:
-            assert encoded.tuned is not None
-            mixed = self._tuned.combine(quick, encoded.tuned, isinstance(self.head, TagHead))
+        quick, mixed, nearest = self.by_head(encoded)
         return [
             self.early(text, ngrams) or self._late(text, encoded.languages, *found)
             for text, ngrams, *found in zip(
                 encoded.texts, encoded.ngrams, quick, mixed, nearest, strict=True
             )
         ]
+
+    def by_head(self, encoded: Encoded) -> tuple[Array, Array, Array]:
+        """The probabilities without tuning and with it, and the cosine to the nearest example."""
+        quick, nearest = self.head.predict(encoded.vectors, encoded.similarity, encoded.ngrams)
+        if not self._tuned:
+            return quick, quick, nearest
+        assert encoded.tuned is not None
+        is_set = isinstance(self.head, TagHead)
+        return quick, self._tuned.combine(quick, encoded.tuned, is_set), nearest
 
     def _late(
         self, text: Content, languages: Languages, quick: Array, mixed: Array, nearest: float
@@ -111,32 +117,45 @@ class Predictor:
             known = covered or language.code in languages
         # Tuning has measured nothing in other languages, so they keep the quick head's answer.
         answer, mismatch = _answer(self.head, mixed if covered else quick), self._mismatch(text)
-        if nearest < learned.least_likeness or mismatch or not (known and text.says_something):
-            answer = self._widened(answer.unconfirmed("unfamiliar"))
+        is_outside = nearest < learned.least_likeness or self._is_removed(answer)
+        if is_outside or mismatch or not (known and text.says_something):
+            answer = self._mapped(answer.unconfirmed("unfamiliar"))
             return Prediction(answer, False, learned.pool_below > 1, mismatch or self._untaught)
         return self._judged(answer, covered)
+
+    def _is_removed(self, answer: Answer) -> bool:
+        if not self._places or answer.selected is not None:
+            return False
+        return self._places[answer.chosen[0]] is None
 
     def _mismatch(self, text: Content) -> str | None:
         return self._learned.columns.mismatch(text) if self._learned.columns else None
 
     def _judged(self, answer: Answer, covered: bool) -> Prediction:
         """For a familiar text."""
-        learned, probability = self._learned, answer.probability
+        learned, probability = self._learned, self._mapped(answer).probability
         if accepts(answer, learned if self._stands else None, covered):
             answer = answer.marked(accept=True)
         elif not (probability >= SURE if learned.threshold is None else learned.passes(answer)):
             answer = answer.unconfirmed("unsure")
         needs_pool = probability < learned.pool_below
-        return Prediction(self._widened(answer), covered, needs_pool, self._untaught)
+        return Prediction(self._mapped(answer), covered, needs_pool, self._untaught)
 
-    def _widened(self, answer: Answer) -> Answer:
-        """Options that the question has gained get no probability until they are learned."""
+    def _mapped(self, answer: Answer) -> Answer:
+        """Over today's options. Merged ones add up, and new ones get nothing until learned."""
         if not (places := self._places):
             return answer
-        found = dict(zip(places, answer.probabilities, strict=True))
-        selected = answer.selected and tuple(sorted(places[tag] for tag in answer.selected))
-        probabilities = tuple(found.get(i, 0.0) for i in range(len(self._options)))
-        return replace(answer, probabilities=probabilities, selected=selected)
+        found, is_set = [0.0] * len(self._options), answer.selected is not None
+        for place, share in zip(places, answer.probabilities, strict=True):
+            if place is not None:
+                found[place] = max(found[place], share) if is_set else found[place] + share
+        if answer.selected is not None:
+            tags = {place for tag in answer.selected if (place := places[tag]) is not None}
+            return replace(answer, probabilities=tuple(found), selected=tuple(sorted(tags)))
+        if None in places:
+            total = sum(found)
+            found = [share / total if total else 1 / len(found) for share in found]
+        return replace(answer, probabilities=tuple(found))
 
 
 def _answer(head: Head | TagHead, row: Array, stage: Stage = "encoder") -> Answer:

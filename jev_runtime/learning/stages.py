@@ -32,16 +32,17 @@ class Stages:
     # From `Head.by_ngrams`. A set's n-grams are no model by themselves, so it has no logits.
     logits: Array
     coverage: Array
+    off_topic: Array  # the logits of the texts that were labelled as none of the options
 
     def __getitem__(self, rows: Any) -> "Stages":
-        return Stages(self.head[rows], self.logits[rows], self.coverage[rows])
+        return Stages(self.head[rows], self.logits[rows], self.coverage[rows], self.off_topic)
 
     def __add__(self, other: "Stages") -> "Stages":
         logits, coverage = (
             np.concatenate([getattr(self, name), getattr(other, name)])
             for name in ("logits", "coverage")
         )
-        return Stages(self.head + other.head, logits, coverage)
+        return Stages(self.head + other.head, logits, coverage, self.off_topic)
 
     def exits(self, rule: EarlyExit | None) -> Flags:
         if rule is None:
@@ -75,6 +76,8 @@ def choose_exit(stages: Stages, required: Requirements | None) -> EarlyExit | No
         threshold=1 - min([MOST_DOUBT, *limits]),
         least_coverage=min(float(np.quantile(stages.coverage, UNFAMILIAR_SHARE)), AMPLE_COVERAGE),
     )
+    tempted = (rule.probabilities(stages.off_topic) > 0.5).any(axis=0)
+    rule = rule.but(barred=np.flatnonzero(tempted).tolist())
     early = Predictions.of(rule.probabilities(stages.logits), head.truth, False)
     order = np.flatnonzero(stages.exits(rule))
     order = order[np.argsort(-early.top[order], kind="stable")]

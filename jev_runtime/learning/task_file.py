@@ -14,6 +14,7 @@ from jev_runtime.core.vectors import Array
 from jev_runtime.engines.encoder.top import parse_top, top_digest
 from jev_runtime.learning.examples import Draw, Example, Feedback, Labels, Options, example_of
 from jev_runtime.learning.history import History
+from jev_runtime.learning.manifest import Manifest
 from jev_runtime.protocols.fields import Text
 from jev_runtime.protocols.json_text import parse_json
 
@@ -33,6 +34,11 @@ class TaskFile(NamedTuple):
     history: History
     top: bytes | None = None
 
+    def without_texts(self) -> Self:
+        manifest = Manifest.model_validate_json(self.model.manifest).without_suspects()
+        model = self.model._replace(manifest=manifest.model_dump_json())
+        return self._replace(model=model, examples=(), feedback=())
+
     def to_bytes(self) -> bytes:
         option_sets: dict[Options, int] = {}
 
@@ -48,6 +54,7 @@ class TaskFile(NamedTuple):
                     id_: number(row.offered[id_]) for id_ in row.labels if id_ in row.offered
                 },
                 "corrected": sorted(row.corrected),
+                "suggested": sorted(row.suggested),
             }
             for row in self.examples
         ]
@@ -88,6 +95,7 @@ class TaskFile(NamedTuple):
                 created=row.created,
                 offered={id_: option_sets[n] for id_, n in row.offered.items()},
                 corrected=frozenset(row.corrected),
+                suggested=frozenset(row.suggested),
             )
             for row in parts.examples
         ]
@@ -127,6 +135,7 @@ class _Example(Section):
     created: float = 0
     offered: dict[str, _Number] = {}
     corrected: list[str] = []
+    suggested: list[str] = []
 
 
 class _Feedback(Section):
@@ -141,6 +150,7 @@ class _Feedback(Section):
     draw: Literal[0, 1, 2]
     offered: _Number | None = None
     teacher: str | None = None
+    suggested: bool = False
 
     def stored(self, option_sets: Sequence[Options], teacher: str | None) -> Feedback:
         key, state, *_ = example_of(self.state, {})

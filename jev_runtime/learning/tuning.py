@@ -115,7 +115,7 @@ class _Trial:
         quick, id_, split = self._quick, self._id, self.split
         dataset = quick.dataset.with_splits({id_: split})
         before = self.before.quality
-        found = diagnose(self.before.options, self._new, [None] * len(self._new))
+        found = diagnose(dataset.definition.offered[id_], self._new, [None] * len(self._new))
         kept = {"examples", "tfidf_accuracy", "learning_curve", "max_characters"}
         kept |= {"pool_accuracy", "pool_rows", "options_without_examples", "suspect_labels"}
         quality = Quality(

@@ -27,6 +27,7 @@ class AnswerFields(TypedDict):
     x_certainty: CertaintyFields
     x_passages: NotRequired[list[list[int]]]
     x_reads: NotRequired[list[dict[str, float]]]
+    x_explanation: NotRequired[dict[str, Any]]
 
 
 class DecisionFields(TypedDict):
@@ -46,6 +47,8 @@ def answer_fields(answer: Answer) -> AnswerFields:
     fields: AnswerFields = {"x_certainty": to_builtins(answer.certainty)}
     if answer.passages:
         fields["x_passages"] = list(map(list, answer.passages))
+    if answer.explanation:
+        fields["x_explanation"] = answer.explanation
     return fields
 
 

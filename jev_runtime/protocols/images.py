@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from io import BytesIO
 from typing import Any
 
-import PIL.Image
 from msgspec.structs import replace
 
 from jev_runtime.core.errors import Excess, InvalidRequest, Location, check_limit
@@ -112,6 +111,8 @@ class Attachments:
 
 def _pixels(data: bytes, at: Location) -> float:
     """Reads the header alone. The engine decodes the rest."""
+    import PIL.Image  # here, since the client shares this module and has no need of it
+
     try:
         with (
             warnings.catch_warnings(action="ignore"),

@@ -103,7 +103,7 @@ class Questions(ReadFields):
     questions: OrTheTasks[dict[str, AnyQuestion]] = Field(
         default_factory=left_out, validate_default=True, description="By ids of your choice."
     )
-    explain: bool | None = Field(None, description="Adds each read's probabilities, as x_reads.")
+    explain: bool | None = Field(None, description="Adds x_reads, or a task's x_explanation.")
 
 
 class SystemOneRequest(Questions):

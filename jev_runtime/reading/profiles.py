@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 from jev_runtime.core.acceptance import Rule, accepts
 from jev_runtime.core.answers import Decision, is_complete, tempered
 from jev_runtime.core.digests import digest_of, question_digest
-from jev_runtime.core.query import Query, Setup
+from jev_runtime.core.query import Query, Setup, changes_in
 from jev_runtime.core.questions import Question
 from jev_runtime.core.validation import Share, describe
 from jev_runtime.reading.assistance import is_shortlisted
@@ -115,11 +115,6 @@ def apply_profiles(
         shown = scaled if covered and entry.rescale else answer
         answers[id_] = shown.marked(accept=accepts(scaled, entry, covered))
     return replace(decision, answers=answers, warnings=tuple(warnings))
-
-
-def changes_in(now: Setup, then: Setup) -> list[str]:
-    """What an earlier release did not record cannot count as changed."""
-    return [key for key in now if key != "caller" and now[key] != then.get(key, now[key])]
 
 
 def changes_for(question: Question, now: Setup, then: Setup, has_passages: bool) -> list[str]:

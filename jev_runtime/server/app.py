@@ -9,7 +9,17 @@ from jev_runtime.server.access import Access
 from jev_runtime.server.decider.decider import Decider
 from jev_runtime.server.metrics import Metrics
 from jev_runtime.server.request_log import ERRORS, RequestLog, Traffic, error_response
-from jev_runtime.server.routes import decisions, examples, files, jev, openai, pages, status, tasks
+from jev_runtime.server.routes import (
+    decisions,
+    examples,
+    files,
+    jev,
+    openai,
+    pages,
+    status,
+    tasks,
+    topics,
+)
 from jev_runtime.server.routing import Route
 from jev_runtime.settings.keys import Keys
 
@@ -26,7 +36,7 @@ def build_api(decider: Decider, probes: status.Probes, metrics: Metrics) -> Fast
     app = _Api(title="jev-serve", version=version("jev-serve"), docs_url=None, redoc_url=None)
     app.state.decider, app.state.probes, app.state.metrics = decider, probes, metrics
     app.router.route_class = Route
-    for family in (jev, openai, decisions, examples, files, status, tasks):  # tried in this order
+    for family in (jev, openai, decisions, examples, files, status, tasks, topics):  # in this order
         app.include_router(family.router)
     settings = decider.settings
     app.include_router(pages.docs)

@@ -3,7 +3,8 @@
 import inspect
 import time
 from collections import Counter
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from typing import Any, cast
 
 from fastapi import APIRouter
@@ -18,6 +19,7 @@ from jev_runtime.core.answers import Decision
 from jev_runtime.core.errors import RequestError
 from jev_runtime.core.validation import invalid_request, validate
 from jev_runtime.protocols.fields import Parsed, names_task
+from jev_runtime.scheduling.priority import is_bulk
 from jev_runtime.server.access import refuse_other_sites
 from jev_runtime.server.body import Body, read_body
 from jev_runtime.server.decider.decider import Decider
@@ -62,16 +64,31 @@ class Call(Request):
         if not self.tenant:
             refuse_other_sites(self.headers, self.decider.settings.allowed_hosts)
 
+    @contextmanager
+    def bulk(self) -> Iterator[None]:
+        """Long work, which counts as a full batch and gives way to single decisions."""
+        marked = is_bulk.set(True)
+        try:
+            with self.app.state.access.batch(self.key, self.decider.settings.limits.batch_states):
+                yield
+        finally:
+            is_bulk.reset(marked)
+
     async def target(self, model: str | None) -> Target:
         if names_task(model) and self.decider.tasks:
             self.tasks()
         return await self.decider.target(model, self.tenant)
 
-    async def decide(self, parsed: Parsed, target: Target) -> Decision:
+    async def decide(self, parsed: Parsed, target: Target, explain: bool = False) -> Decision:
         self.log(model=target.name)
         started = time.monotonic()
         with self.app.state.access.scheduler.interactive():
             decision = await self.decider.run(parsed, target, self.tenant)
+            if explain:
+                quotes = self.key.may("review")
+                decision = await self.decider.explained(
+                    decision, parsed, target, self.tenant, quotes
+                )
         seconds, pool = time.monotonic() - started, target.pool.served_name
         self.metrics.latency.observe(
             seconds, {"stage": "task" if target.task else "total", "pool": pool}

@@ -9,18 +9,7 @@ from pydantic import BaseModel, ValidationError
 from jev_runtime.core.errors import BadSettings
 from jev_runtime.core.validation import describe
 from jev_runtime.settings.application import Settings
-
-
-class UniqueKeyLoader(yaml.SafeLoader):
-    """YAML lets the last of two equal keys win, which would drop the first in silence."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        for index, key in enumerate(keys):
-            if key in keys[:index]:
-                line = node.value[index][0].start_mark.line + 1
-                raise yaml.YAMLError(f"{key}: given twice, the second time on line {line}")
-        return super().construct_mapping(node, deep)
+from jev_runtime.settings.yaml_loader import UniqueKeyLoader
 
 
 class _Deployment(BaseModel):

@@ -19,6 +19,7 @@ from jev_runtime.core.query import Query
 from jev_runtime.core.questions import Content, Links, Question
 from jev_runtime.core.vectors import Array, Vectors, same_encoder
 from jev_runtime.learning.definition import Definition
+from jev_runtime.learning.explanation import Explanation
 from jev_runtime.learning.predictor import Prediction
 from jev_runtime.reading.pools import ServedPool
 from jev_runtime.reading.profiles import changes_for
@@ -127,6 +128,17 @@ class TaskQuery:
         return replace(
             decision, answers=answers, warnings=(*warnings, *decision.warnings)
         ), outcomes
+
+    async def explain(self, state: Content, decision: Decision) -> dict[str, dict[str, Any]]:
+        """For each answer that a head gave: its stage, and the words that weighed most."""
+        model, found = self.task.model, {}
+        for id_, answer in decision.answers.items():
+            if answer.certainty.source == "learned":
+                own = await asyncio.to_thread(Explanation, model, self._matches[id_].id, state)
+                vectors = await self.encode(own.states) if answer.stage == "encoder" else None
+                words = await asyncio.to_thread(own.words, vectors)
+                found[id_] = {"stage": answer.stage, "words": words}
+        return found
 
     def _as_asked(self, row: Mapping[str, Prediction]) -> dict[str, Prediction]:
         return {id_: row[self._matches[id_].id] for id_ in self._learned}

@@ -15,6 +15,7 @@ from jev_runtime.learning.definition import Definition
 from jev_runtime.learning.drift import Rate, Shift
 from jev_runtime.learning.history import RISKS, History
 from jev_runtime.learning.manifest import Manifest
+from jev_runtime.learning.options import OptionChange
 
 Kind = Literal["answers", "accepted", "unfamiliar", "error"]
 
@@ -132,6 +133,23 @@ def carried(task: Any, version: int) -> dict[str, str]:
     return {"drift": _text(evidence), "alarms": _text(alarms)}
 
 
+def renamed(
+    task: Any, version: int, change: OptionChange, old: Definition, new: Definition
+) -> dict[str, str]:
+    """As `carried`, through a change of options. Only a rename keeps the evidence."""
+    id_, is_rename = change.question, change.only_renames(old)
+    kept = carried(task, version) if is_rename else {"drift": task.drift, "alarms": task.alarms}
+    evidence, alarms = _parse(kept["drift"]), Alarms.parse(kept["alarms"])
+    if id_ in alarms.refuted_options:
+        alarms.refuted_options[id_] = sorted(change.options(alarms.refuted_options[id_]))
+    if is_rename and (audits := evidence.audits.get(id_)):
+        before, after = (question_digest(definition.asked[id_]) for definition in (old, new))
+        audits.claim = audits.claim.replace(before, after)
+        rates = ((key.split(" ", 2), rate) for key, rate in audits.options.items())
+        audits.options = {f"{a} {b} {change.answer(name)}": rate for (a, b, name), rate in rates}
+    return {"drift": _text(evidence), "alarms": _text(alarms)}
+
+
 def watched(
     task: Any, definition: Definition, seen: Sequence[Observation], audits: Iterable[Audited]
 ) -> dict[str, str]:
@@ -224,7 +242,7 @@ def _audit(evidence: _Evidence, alarms: Alarms, definition: Definition, audit: A
     audits = evidence.audits[id_]
     labelled, answered = ({*x} if isinstance(x, list) else {x} for x in (audit.label, audit.answer))
     missed, mistaken = labelled - answered, answered - labelled
-    if required.tolerance and labelled | answered <= set(required.options):
+    if required.tolerance and labelled and labelled | answered <= set(required.options):
         levels = [required.options.index(name) for name in labelled | answered]
         if max(levels) - min(levels) <= required.tolerance:
             missed = mistaken = set()

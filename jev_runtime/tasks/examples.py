@@ -24,6 +24,7 @@ from jev_runtime.tasks.store.store import Store
 NEAREST = 5
 
 Shown = dict[str, Any]
+Encode = Callable[[Sequence[Content], str | None], Awaitable[Vectors]]  # with a top's digest
 
 
 class Search(BaseModel):
@@ -34,10 +35,13 @@ class Search(BaseModel):
     search: str = Field("", description="Words that the state has, in any case.")
     label: str | None = None
     doubtful: bool = Field(False, description="A teacher's doubtful answers, which only test.")
+    suggested: bool = Field(False, description="Only those with a label that is not confirmed.")
 
     def finds(self, example: Shown) -> bool:
         labels = (x if isinstance(x, list) else [x] for x in example["labels"].values())
         if self.label is not None and not any(self.label in some for some in labels):
+            return False
+        if self.suggested and not example.get("suggested"):
             return False
         return self.search.casefold() in Content.of(example["state"]).text.casefold()
 
@@ -55,21 +59,17 @@ class ExampleService:
         self._store, self._decisions, self._recorder = store, decisions, recorder
 
     async def page(self, name: TaskName, search: Search) -> dict[str, Any]:
-        every = await self._all((await self._store.task(name)).id, not search.doubtful)
+        every = await self.all((await self._store.task(name)).id, not search.doubtful)
         found = await asyncio.to_thread(lambda: list(filter(search.finds, every)))
         return {"examples": found[search.offset :][: search.limit], "count": len(found)}
 
     async def nearest(
-        self,
-        name: TaskName,
-        encoder: str,
-        state: Content,
-        encode: Callable[[Sequence[Content]], Awaitable[Vectors]],
+        self, name: TaskName, encoder: str, state: Content, encode: Encode
     ) -> list[Shown]:
         """Of those whose vectors learning has kept."""
         row = await self._store.task(name)
         task, length = row.id, definition_of(row)[0].max_characters
-        vectors = await encode([state.excerpt(length)])
+        vectors = await encode([state.excerpt(length)], None)
         kept = await self._store.computed_by(task, vector_method(encoder, vectors.probe, length))
 
         def search(every: Sequence[Shown]) -> list[Shown]:
@@ -80,7 +80,7 @@ class ExampleService:
             best = np.argsort(-cosines)[:NEAREST]
             return [keyed[keys[i]] | {"likeness": round(float(cosines[i]), 3)} for i in best]
 
-        return await asyncio.to_thread(search, await self._all(task))
+        return await asyncio.to_thread(search, await self.all(task))
 
     async def relabel(self, name: TaskName, key: str, given: NewLabels) -> dict[str, Any]:
         _, definition = definition_of(await self._store.task(name))
@@ -95,7 +95,7 @@ class ExampleService:
         await self._store.database.purge()
         return found
 
-    async def _all(self, task: str, trains: bool = True) -> list[Shown]:
+    async def all(self, task: str, trains: bool = True) -> list[Shown]:
         uploads, feedback = self._store.examples_of(task), self._decisions.feedback_of(task)
         return await asyncio.to_thread(_merged, *await asyncio.gather(uploads, feedback), trains)
 
@@ -107,4 +107,7 @@ def _merged(uploads: Sequence[Example], feedback: Sequence[Feedback], trains: bo
             found[given.key] = {"id": given.key, "state": json.loads(given.state), "labels": {}}
         found[given.key]["labels"][given.question] = given.label
         found[given.key]["source"] = given.source
+        suggested = [id_ for id_ in found[given.key].pop("suggested", ()) if id_ != given.question]
+        if suggested := suggested + [given.question] * given.suggested:
+            found[given.key]["suggested"] = suggested
     return [found[key] for key in sorted(found)]

@@ -92,7 +92,7 @@ class Recorder:
                 del self._batches[key]
                 watch = partial(batch.watch, key[1]) if batch.seen or batch.audits else None
                 try:
-                    lost = await self._store.record(key[0], batch.made, batch.taught, watch)
+                    lost = await self._store.record(key[0], batch.made, batch.taught, watch, key[1])
                 except Unavailable:
                     return self._put_back(key, batch)
                 except Exception:  # one task's trouble must not stop the others' records

@@ -23,12 +23,11 @@ from jev_runtime.tasks.cache import definition_of
 from jev_runtime.tasks.drift import Audited, watched
 from jev_runtime.tasks.outcomes import ID_PATTERN, new_id
 from jev_runtime.tasks.recording import Recorder
-from jev_runtime.tasks.store.decisions import Decisions, Recorded, no_such_decision
+from jev_runtime.tasks.store.decisions import Decisions, Kind, Recorded, no_such_decision
 from jev_runtime.tasks.store.queries import TaskName, TaskRow
 from jev_runtime.tasks.store.store import Store
 
 T = TypeVar("T")
-Kind = Literal["doubtful", "audit"]
 Moment = Annotated[datetime, AfterValidator(lambda at: at if at.tzinfo else at.replace(tzinfo=UTC))]
 
 WRITE_DELAY_S = 5.0  # how long another ingress may take to write a decision
@@ -101,8 +100,15 @@ class Review:
             before = rows[-1][0].id
         return {"decisions": found, "next": before}
 
+    async def get(self, name: TaskName, id_: str) -> dict[str, Any]:
+        task = await self._store.task(name)
+        row, labels = await self._once_written(id_, partial(self._decisions.one, task.id, id_))
+        return _item(row) | {"answers": json.loads(row.answers), "labels": labels}
+
     async def upload(self, name: TaskName, states: Sequence[Any]) -> int:
-        (_, definition), now = await self._recording(name), time.time()
+        (_, definition), now = definition_of(await self._store.task(name)), time.time()
+        if not definition.record:
+            raise _keeps_no_texts()
 
         def texts() -> list[Recorded]:
             found = (state_errors(s, ("states", i), self._limits) for i, s in enumerate(states))
@@ -118,25 +124,27 @@ class Review:
         return await self._decisions.upload(name, await asyncio.to_thread(texts))
 
     async def hand_out(self, name: TaskName, count: int, kind: Kind | None) -> list[dict[str, Any]]:
-        manifest, definition = await self._recording(name)
+        manifest, definition = definition_of(await self._store.task(name))
         await self._recorder.flush()
         share = AUDIT_SHARE_TO_CERTIFY if definition.requirements else AUDIT_SHARE
-        audits = {None: int(count * share + _rng.random()), "audit": count, "doubtful": 0}[kind]
+        audits = {None: int(count * share + _rng.random()), "audit": count}.get(kind, 0)
         take = partial(
             self._decisions.hand_out, name, audit=partial(_audited, manifest, definition)
         )
-        rows = await take(audits, 0 if kind == "audit" else count)
+        if not definition.record:  # a split option's examples wait here all the same
+            audits, kind = 0, "suggested"
+        rows = await take(audits, 0 if kind == "audit" else count, kind)
+        if not (rows or definition.record):
+            raise _keeps_no_texts()
         if kind is None and (left := count - len(rows)):  # only audits remain
-            rows += await take(left, 0)
+            rows += await take(left, 0, kind)
         _rng.shuffle(rows)
         return [
             # Seeing the model's answer would sway an audit.
             _item(row)
-            | {
-                "kind": "audit" if audit else "doubtful",
-                "answers": {} if audit else json.loads(row.answers),
-            }
-            for row, audit in rows
+            | {"kind": its, "answers": {} if its == "audit" else json.loads(row.answers)}
+            | ({"suggested": json.loads(row.suggested)} if its == "suggested" else {})
+            for row, its in rows
         ]
 
     async def correct(self, tenant: bytes, correction: Correction) -> dict[str, Any]:
@@ -177,12 +185,10 @@ class Review:
             raise no_such_decision()
         return found
 
-    async def _recording(self, name: TaskName) -> tuple[Manifest, Definition]:
-        manifest, definition = definition_of(await self._store.task(name))
-        if not definition.record:
-            message = "the task keeps no texts to review; define it with `record: true`"
-            raise RequestError(409, "conflict_error", message)
-        return manifest, definition
+
+def _keeps_no_texts() -> RequestError:
+    message = "the task keeps no texts to review; define it with `record: true`"
+    return RequestError(409, "conflict_error", message)
 
 
 def _item(row: TaskRow) -> dict[str, Any]:
@@ -205,6 +211,10 @@ def _audited(
         Audited(id_, row.created, labels[id_], answer["answer"], answer["accept"])
         for row, labels in labelled
         for id_, answer in json.loads(row.answers).items()
-        if answer["accept"] is not None and id_ in labels and not manifest.teacher_of(id_)
+        if answer["accept"] is not None
+        and id_ in labels
+        and not manifest.teacher_of(id_)
+        # An option that has since been removed or split was not wrong when it was given.
+        and (isinstance(answer["answer"], list) or answer["answer"] in definition.offered[id_])
     )
     return watched(task, definition, (), audits)

@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from msgspec.structs import asdict
@@ -15,19 +16,21 @@ from jev_runtime.core.errors import InvalidRequest, RequestError, Unavailable, c
 from jev_runtime.learning.definition import Definition, Upload, examples_of
 from jev_runtime.learning.manifest import Manifest, Quality
 from jev_runtime.learning.model import Model
+from jev_runtime.learning.options import changes_since
 from jev_runtime.learning.task_file import StoredModel, TaskFile
 from jev_runtime.protocols.fields import TASK_PREFIX
-from jev_runtime.protocols.tasks import TaskFields
+from jev_runtime.protocols.tasks import DefinitionFields, TaskFields
 from jev_runtime.settings.application import Settings
 from jev_runtime.tasks.cache import LoadedVersion, VersionCache, definition_of, load_version
-from jev_runtime.tasks.drift import Alarms, carried, figures, hours_of, with_history
-from jev_runtime.tasks.examples import ExampleService
+from jev_runtime.tasks.drift import Alarms, carried, figures, hours_of, renamed, with_history
+from jev_runtime.tasks.examples import Encode, ExampleService
+from jev_runtime.tasks.options import OptionsRequest, loses_options, note_of, orphan_warnings
 from jev_runtime.tasks.recording import Recorder
 from jev_runtime.tasks.review import Review
 from jev_runtime.tasks.store.decisions import Decisions
 from jev_runtime.tasks.store.examples import Added
 from jev_runtime.tasks.store.queries import TaskName, TaskRow, is_learning
-from jev_runtime.tasks.store.store import Conflict, Imported, Store
+from jev_runtime.tasks.store.store import NOT_SERVED, Conflict, Imported, Store
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _MODEL = re.compile(rf"{TASK_PREFIX}({_NAME.pattern})(?:@([0-9]{{1,9}}))?")
@@ -74,7 +77,7 @@ class Tasks:
         It replaces only the definition that has this `revision`, or else the one that it first
         finds. A version that is published meanwhile is built on.
         """
-        self._check(definition)
+        warnings = await self.check_definition(name, definition)
         while True:
             old, model = None, Model(Manifest(definition=definition))
             with suppress(RequestError):  # there is no such task yet
@@ -94,6 +97,45 @@ class Tasks:
                     name, stored, _settings(definition), reads, expected, carry=carry
                 )
                 break
+        return {**await self.get(name), "warnings": [*warnings]}
+
+    async def check_definition(self, name: TaskName, definition: Definition) -> Sequence[str]:
+        """Raises if it cannot be used, and warns of the labels that it would orphan."""
+        self._check(definition)
+        with suppress(RequestError):  # there is no such task yet
+            task = await self.store.task(name)
+            if loses_options(old := definition_of(task)[1], definition):
+                examples = await self.examples.all(task.id)
+                return await asyncio.to_thread(orphan_warnings, old, definition, examples)
+        return []
+
+    async def change_options(
+        self, name: TaskName, request: OptionsRequest, reads: str, encode: Encode
+    ) -> TaskReply:
+        """The new version serves at once. Unless it keeps all that it had, learning follows."""
+        await self.recorder.flush()
+        while True:
+            old = await load_version(self.store, name)
+            examples = await self.examples.all(old.task)
+            change = request.change(old.definition, examples)
+            self._check(definition := change.definition(old.definition))
+            model = change.model(old.model)
+            with suppress(Conflict):
+                await self.store.add_version(
+                    name,
+                    await asyncio.to_thread(model.stored),
+                    _settings(definition),
+                    reads,
+                    (old.task, old.number, old.read_from[0]),
+                    carry=partial(renamed, change=change, old=old.definition, new=definition),
+                    note=note_of(change),
+                    relabelling=await request.relabelling(change, definition, examples, encode),
+                )
+                break
+        learned = old.model.manifest.learned.get(change.question)
+        if not change.only_renames(old.definition) or (learned and learned.pool_below):
+            with suppress(RequestError):  # it may have no examples
+                await self.store.request_learning(name, reads, serve=None)
         return await self.get(name)
 
     async def add_examples(self, name: TaskName, upload: Upload) -> Added:
@@ -111,7 +153,7 @@ class Tasks:
                 "origin": row.origin,
                 "note": row.note,
                 "tuned": bool(manifest.top),
-                "questions": _questions(manifest),
+                "questions": fields_of(definition)["questions"],
                 "quality": _quality(manifest, definition),
             }
 
@@ -129,18 +171,18 @@ class Tasks:
         await self.store.database.purge()
         await self.cache.refresh(name)
 
-    async def export(self, name: TaskName, number: int | None) -> bytes:
+    async def export(self, name: TaskName, number: int | None, examples: bool = True) -> bytes:
         """With the task's present settings, and what its audits and tests have shown."""
         row = await self.store.version(name, number)
-        manifest, definition = definition_of(row)
+        stored = await asyncio.to_thread(_as_now, row)
         file = TaskFile(
-            StoredModel(manifest.under(definition).model_dump_json(), row.tensors),
+            stored,
             await self.store.examples_of(row.task),
             await self.decisions.feedback_of(row.task),
             Alarms.parse(row.alarms).history(row.risk),
-            await self.store.top(manifest.top) if manifest.top else None,
+            await self.store.top(stored.top) if stored.top else None,
         )
-        return await asyncio.to_thread(file.to_bytes)
+        return await asyncio.to_thread((file if examples else file.without_texts()).to_bytes)
 
     async def import_(self, name: TaskName, data: bytes, reads: str) -> TaskReply:
         model = await asyncio.to_thread(Model.from_bytes, data, self._limits.nesting + 2)
@@ -158,9 +200,36 @@ class Tasks:
         )
         return await self.get(name)
 
-    async def roll_back(self, name: TaskName, number: int | None) -> TaskReply:
-        await self.store.roll_back(name, number)
-        return await self.get(name)
+    async def earlier(self, name: TaskName) -> int:
+        """The version before the serving one, unless a change of options would make it the same."""
+        task, history = await self.store.task(name), await self.store.history(name)
+        serving = next((row.weights for row in history if row.number == task.version), None)
+        for row in reversed(history):
+            is_same = row.weights == serving and changes_since(task.option_changes, row.number)
+            if row.number < task.version and row.origin not in NOT_SERVED and not is_same:
+                return int(row.number)
+        raise RequestError(409, "conflict_error", "the task has no earlier version")
+
+    async def promote(self, name: TaskName, number: int | None) -> TaskReply:
+        if number is None and (number := (await self.store.task(name)).candidate) is None:
+            message = "the task has no candidate; learning with `serve: false` makes one"
+            raise RequestError(409, "conflict_error", message)
+        return await self.serve(name, number)
+
+    async def serve(self, name: TaskName, number: int) -> TaskReply:
+        """One from before a change of options is copied with the names that its labels now have."""
+        while True:
+            with suppress(Conflict):
+                await self.store.serve(name, number)
+                return await self.get(name)
+            task = await self.store.task(name)
+            stored = await asyncio.to_thread(_as_now, await self.store.version(name, number))
+            expected = task.id, task.version, task.settings
+            note = f"Version {number}, with today's options."
+            with suppress(Conflict):
+                number = await self.store.add_version(
+                    name, stored, {}, task.reads, expected, note=note
+                )
 
     async def hand_over(self, tenant: bytes | None) -> None:
         """Of the tasks that were made without keys. It waits for the store."""
@@ -184,6 +253,15 @@ class Tasks:
         if definition.teacher not in (None, *(pools := self._settings.all_pools)):
             message = f"there is no such pool; this service has {', '.join(map(repr, pools))}"
             raise InvalidRequest.at(("teacher",), message)
+
+
+def _as_now(version: TaskRow) -> StoredModel:
+    """With its task's present settings, and the names that its labels now have."""
+    model = Model.from_stored(version)
+    for change in changes_since(version.option_changes, version.number):
+        model = change.model(model)
+    manifest = model.manifest.under(model.definition.with_settings(version.settings))
+    return StoredModel(manifest.model_dump_json(), version.tensors, manifest.top)
 
 
 def _moment(seconds: float) -> str:
@@ -220,34 +298,38 @@ def _reply(task: TaskRow) -> TaskReply:
         "id": task.id,
         "name": task.name,
         "version": task.version,
+        "candidate": task.candidate,
         "state": "learning" if learning else "failed" if error else "ready",
         "progress": json.loads(task.progress) if learning and task.progress else None,
         "error": error,
         "examples": task.all_examples,
-        "questions": _questions(manifest),
+        **fields_of(definition),
+        "revision": definition.revision,
+        "encoder": manifest.encoder,
+        "tuned": bool(manifest.top),
+        "tuning_seconds": manifest.tuning_seconds,
+        "quality": _quality(manifest, definition),
+        "drift": {"alarm": bool(reasons), "reasons": reasons, "questions": watched},
+        "warnings": [],
+    }
+
+
+def fields_of(definition: Definition) -> DefinitionFields:
+    return {
+        "questions": {
+            id_: {key: value for key, value in question.model_dump().items() if value is not None}
+            for id_, question in definition.questions.items()
+        },
         "instructions": definition.instructions,
         "max_error": definition.max_error,
         "max_miss": definition.max_miss,
         "targets": {
             id_: own.model_dump(exclude_defaults=True) for id_, own in definition.targets.items()
         },
-        "revision": definition.revision,
         # A teacher's task keeps some texts in any case, so it never says false.
         "record": definition.record or (None if definition.teacher else False),
         "teacher": definition.teacher,
         "audit": definition.audit,
-        "encoder": manifest.encoder,
-        "tuned": bool(manifest.top),
-        "tuning_seconds": manifest.tuning_seconds,
-        "quality": _quality(manifest, definition),
-        "drift": {"alarm": bool(reasons), "reasons": reasons, "questions": watched},
-    }
-
-
-def _questions(manifest: Manifest) -> dict[str, Any]:
-    return {
-        id_: {key: value for key, value in question.model_dump().items() if value is not None}
-        for id_, question in manifest.definition.questions.items()
     }
 
 

@@ -27,7 +27,7 @@ def test_typesafe_sdk_parses_every_answer(service):
                 "mood": Score(instructions=MOOD["instructions"], criteria=MOOD["criteria"]),
             },
         )
-        assert [model.name for model in client.models.list().models] == [reply.model]
+        assert client.models.list().models[0].name == reply.model
     assert reply.answers["refund"].noul > 0.5
     assert reply.answers["team"].choice == "billing"
     assert reply.answers["mood"].score > 1
@@ -75,7 +75,7 @@ def test_openai_decisions(service):
     )
     refund, team, mood = reply.answers
     assert (refund.probability > 0.5, team.choice, mood.score > 1) == (True, "billing", True)
-    assert [model.id for model in client.models.list()] == [reply.model]
+    assert client.models.list().data[0].id == reply.model
 
 
 def test_openai_chat_with_a_schema(service):

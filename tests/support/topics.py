@@ -1,5 +1,6 @@
 """Made-up labelled texts, and a simulated encoder under which they can be learned."""
 
+import csv
 import random
 import zlib
 from functools import cache
@@ -93,3 +94,10 @@ def sightings(count, seed=0):
     form = "{} saw the {} and then the {} and left at {}"
     texts = [form.format(rng.choice(people), *pair, rng.randrange(99)) for pair in pairs]
     return texts, [first for first, _ in pairs]
+
+
+def write(examples, *more):
+    rows = [(example["state"], example["labels"]["topic"]) for example in examples]
+    with open("in.csv", "w", newline="") as file:
+        csv.writer(file).writerows([("text", "pet"), *rows, *more])
+    return rows

@@ -4,30 +4,11 @@ import re
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
 from jev_runtime import Client
-from jev_runtime.cli.main import main
-from tests.support.topics import OUTSIDER, labelled
+from tests.support.topics import OUTSIDER, labelled, write
 
 LEARN = "learn in.csv --task pets --text-column text --label topic=pet"
-
-
-@pytest.fixture
-def command(service):
-    def run(line, fails=False):
-        result = CliRunner(env={"JEV_URL": service.url}).invoke(main, line, catch_exceptions=False)
-        assert (result.exit_code != 0) == fails, result.output
-        return result
-
-    return run
-
-
-def write(examples, *more):
-    rows = [(example["state"], example["labels"]["topic"]) for example in examples]
-    with open("in.csv", "w", newline="") as file:
-        csv.writer(file).writerows([("text", "pet"), *rows, *more])
-    return rows
 
 
 def test_a_file_becomes_a_task_that_classifies_and_is_evaluated(command, service):

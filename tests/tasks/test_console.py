@@ -3,7 +3,9 @@
 import asyncio
 import io
 import os
+import random
 import re
+from collections import Counter
 
 import pandas
 import pytest
@@ -11,7 +13,8 @@ from playwright.sync_api import expect
 
 from jev_runtime.core.errors import Unavailable
 from tests.support import topics
-from tests.support.browser import Tab, tab_on
+from tests.support.browser import PHONE, Tab, tab_on
+from tests.support.loop import DOG, NEVER, correct, listed, send, settled
 from tests.support.pictures import image_file
 
 pytestmark = pytest.mark.system
@@ -269,3 +272,96 @@ def test_the_labels_are_shown_before_anything_is_stored(tab, service):
     tab.field("More options").blur()
     expect(tab.field("The labels of pet").locator("tbody tr")).to_have_text(["NA1", "Asia1", "EU2"])
     assert service.call("GET", "tasks") == {"tasks": []}
+
+
+@pytest.fixture(params=["wide", "narrow"])
+def any_tab(chromium, service, request):
+    with tab_on(chromium, service.url, **(PHONE if request.param == "narrow" else {})) as tab:
+        yield tab
+
+
+def labels(service):
+    found = service.call("GET", "tasks/pets/examples", params={"limit": 1000})["examples"]
+    return Counter(str(example["labels"]["topic"]) for example in found)
+
+
+def test_options_are_renamed_merged_split_and_removed(any_tab, taught):
+    def change(action, field, value, agree):
+        settled(taught)
+        tab.press(action)
+        if field:
+            control = tab.field(field)
+            control.select_option(value) if agree == "Merge" else control.fill(value)
+        tab.is_sound(agree)
+        tab.press(agree)
+        expect(tab.page.locator("dialog")).to_have_count(0)
+
+    (tab := any_tab).open("tasks/pets")
+    tab.press("Options", "link")
+    tab.is_sound("The task keeps no texts to group")
+    change("Rename dogs", "New name", "<b>hounds</b>", "Rename")
+    tab.sees("<b>hounds</b>")
+    change("Merge fish", "Merge into", "birds", "Merge")
+    change("Remove cats", None, None, "Remove")
+    assert labels(taught) == {"[]": 20, "<b>hounds</b>": 20, "birds": 40}
+    change("Split birds", "New options, one on each line", "fish\nbirds\n", "Split")
+    tab.is_sound("40 examples have labels that nobody has confirmed")
+
+    tab.open("review/pets")
+    tab.is_sound("To confirm")
+    assert "Suggested" in tab.page.locator(".option").first.inner_text()
+    tab.page.keyboard.press("1")
+    tab.sees("1 labelled")
+    tab.page.keyboard.press("n")
+    tab.sees("2 labelled")
+    assert labels(taught)["[]"] == 21
+    tab.open("tasks/pets/examples?suggested=true")
+    tab.is_sound("1 to 25 of 38")
+
+
+def test_a_topic_becomes_an_option(any_tab, taught):
+    taught.define(record=True, audit=0)
+    states = [topics.text_about("cows", random.Random(n), 6) for n in range(12)]
+    taught.call("POST", "systemone/batch", {"model": "task:pets", "states": states})
+    (tab := any_tab).open("tasks/pets/options")
+    tab.press("Find topics")
+    tab.is_sound("Make it an option")
+    tab.press("Make it an option")
+    tab.is_sound("Its texts")
+    ticked = tab.page.locator(".ticks input").count()
+    tab.page.locator(".ticks input").first.uncheck()
+    tab.field("Accept the ticked texts now, without reviewing each").check()
+    tab.press("Make it")
+    tab.sees("nobody has confirmed")
+    assert labels(taught)["cows"] == ticked - 1
+
+
+def test_a_candidate_is_compared_and_promoted(any_tab, taught):
+    taught.restart(relearn=NEVER)
+    taught.define(record=True)
+    rows = topics.labelled(40, seed=2)
+    send(taught, rows)
+    wrong = [row | {"labels": {"topic": "cats"}} for row in topics.labelled(80)[1::4]]
+    taught.call("POST", "tasks/pets/examples", {"examples": wrong})
+    (tab := any_tab).open("tasks/pets")
+    tab.press("Learn a candidate, to compare first")
+    tab.is_sound("Version 3 is a candidate")
+    for decision, row in zip(listed(taught)[::-1], rows, strict=True):
+        correct(taught, decision["decision_id"], row["labels"]["topic"])
+    tab.press("Compare on recent decisions")
+    tab.is_sound("It is worse")
+    tab.sees("10 of 40 texts get another answer")
+    assert taught.decide(DOG)["model"] == "task:pets@2"
+    tab.press("Promote")
+    tab.press("Promote")
+    expect(tab.page.get_by_text("is a candidate")).to_have_count(0)
+    assert taught.decide(DOG)["model"] == "task:pets@3"
+
+
+def test_try_shows_the_words_that_weighed_most(tab, taught):
+    tab.open("?task=pets")
+    tab.field("Text").fill(DOG)
+    tab.press("Decide")
+    tab.is_sound("Words that weighed most")
+    expect(tab.page.locator(".answer .badge.none").first).to_contain_text("dogs")
+    tab.sees("The nearest examples")

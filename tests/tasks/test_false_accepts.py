@@ -6,7 +6,8 @@ import pytest
 from click.testing import CliRunner
 
 from jev_runtime.cli.main import main
-from jev_runtime.learning.dataset import HELD_OUT_SHARE, text_hash
+from jev_runtime.learning.dataset import HELD_OUT_SHARE
+from jev_runtime.learning.examples import text_hash
 from tests.support import topics
 from tests.support.loop import DOG, NEVER, TEACHER, audit, listed, quick_and_seeded, send, task
 

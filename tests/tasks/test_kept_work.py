@@ -6,8 +6,8 @@ import threading
 import pytest
 
 from jev_runtime.core.errors import Unavailable
-from jev_runtime.learning.dataset import HELD_OUT_SHARE, text_hash
-from jev_runtime.learning.examples import example_of
+from jev_runtime.learning.dataset import HELD_OUT_SHARE
+from jev_runtime.learning.examples import example_of, text_hash
 from tests.support import topics
 from tests.support.loop import DOG, NEVER, TEACHER, quick_and_seeded, send, settled, task
 from tests.support.serving import wait_until

@@ -6,7 +6,8 @@ import pytest
 
 from jev_runtime.core.errors import Overloaded
 from jev_runtime.learning import fitting
-from jev_runtime.learning.dataset import HELD_OUT_SHARE, text_hash
+from jev_runtime.learning.dataset import HELD_OUT_SHARE
+from jev_runtime.learning.examples import text_hash
 from tests.support.pictures import image_file
 from tests.support.topics import OUTSIDER, TOPIC, TOPICS, labelled, text_about
 

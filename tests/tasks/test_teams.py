@@ -53,6 +53,11 @@ def every_request(service, decision):
         "/v1/tasks/{name}/review": {"states": ["new"]},
         "/v1/tasks/{name}/learn": {},
         "/v1/tasks/{name}/stop": {},
+        "/v1/topics": {"states": [DOG]},
+        "/v1/tasks/{name}/options": {"rename": {"cats": "kittens"}},
+        "/v1/tasks/{name}/check": {"questions": {"q": REFUND}},
+        "/v1/tasks/{name}/compare": {"baseline": 0},
+        "/v1/tasks/{name}/promote": {"version": 1},
         "/v1/tasks/{name}/rollback": {"version": 1},
         "/v1/tasks/{name}/import": {},
         "/v1/tasks/{name}": {"questions": {"q": REFUND}},
@@ -102,7 +107,7 @@ def test_no_route_tells_another_team_anything_or_lets_it_change_anything(teams, 
     ("key", "allowed"),
     [
         ("app", rf"GET (me|models|tasks|tasks/pets|.*/versions|.*/traffic)|{DECIDING}"),
-        ("eyes", rf"GET (?!.*export).*|{DECIDING}|POST .*/nearest|\w+ feedback.*"),
+        ("eyes", rf"GET (?!.*export).*|{DECIDING}|POST (.*/nearest|topics)|\w+ feedback.*"),
     ],
 )
 def test_a_role_opens_just_its_routes(teams, key, allowed):

@@ -11,7 +11,8 @@ from click.testing import CliRunner
 import jev_runtime
 from jev_runtime.cli.main import main
 from jev_runtime.core.errors import BadSettings, Unavailable
-from jev_runtime.learning.dataset import HELD_OUT_SHARE, text_hash
+from jev_runtime.learning.dataset import HELD_OUT_SHARE
+from jev_runtime.learning.examples import text_hash
 from jev_runtime.tasks.learner.tuner import MOST_ATTEMPTS
 from tests.release.recorded import assert_holds
 from tests.support import topics

@@ -4,6 +4,7 @@ import os
 import pickle
 import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -76,6 +77,8 @@ def classify(inputs: tuple[str, ...], output: str, **options: Any) -> None:
 def _backfill(
     inputs: tuple[str, ...], output: str, request: Document, options: dict[str, Any]
 ) -> None:
+    if not find_spec("ray"):
+        raise ModuleNotFoundError(name="ray")
     from jev_runtime.cli.classify.backfill_plan import plan
     from jev_runtime.files.places import Place
 

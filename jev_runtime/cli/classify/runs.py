@@ -12,8 +12,8 @@ from jev_runtime.client.classifier import Classifier
 from jev_runtime.client.columns import Cells
 from jev_runtime.client.connection import Document
 from jev_runtime.core.errors import BadInput
+from jev_runtime.core.query import changes_in
 from jev_runtime.files.cells import json_text
-from jev_runtime.reading.profiles import changes_in
 
 MARKS = {"_accept": "accepted", "_model": "escalated", "_truncated": "truncated"}
 SETUP = "model or read settings"

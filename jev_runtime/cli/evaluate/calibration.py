@@ -20,7 +20,8 @@ from jev_runtime.files.cells import json_text
 from jev_runtime.files.outputs import replacing
 from jev_runtime.learning.calibration import fit_temperature, scaled
 from jev_runtime.learning.certification import certify
-from jev_runtime.learning.dataset import distinct, text_hash
+from jev_runtime.learning.dataset import distinct
+from jev_runtime.learning.examples import text_hash
 from jev_runtime.learning.manifest import Quality
 from jev_runtime.learning.metrics import Predictions, calibration_error
 from jev_runtime.learning.report import accuracy_fields, option_figures, overlooked, with_outcome

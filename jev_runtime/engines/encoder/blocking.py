@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any, Protocol
 
-import numpy as np
 from pydantic import ValidationError
 
 from jev_runtime import background
@@ -13,7 +12,7 @@ from jev_runtime.core.errors import BadSettings
 from jev_runtime.core.languages import Languages
 from jev_runtime.core.questions import Content
 from jev_runtime.core.validation import describe
-from jev_runtime.core.vectors import Vectors
+from jev_runtime.core.vectors import Vectors, in_calls
 from jev_runtime.engines.contract import Reports
 from jev_runtime.engines.encoder.model import SentenceEncoder
 from jev_runtime.engines.encoder.settings import EncoderSettings
@@ -51,11 +50,9 @@ class _Local:
 
     def encode(self, texts: Sequence[Content], top: Top | None = None) -> Vectors:
         encoder = _started(self._settings.model_dump_json(), os.getpid())
-        parts = (texts[start : start + 512] for start in range(0, len(texts), 512))
-        found = [background.run(encoder.encode(chunk, top)) for chunk in parts]
-        tuned = [part.tuned for part in found if part.tuned is not None]
-        rows = np.concatenate([part.rows for part in found])
-        return Vectors(rows, found[0].probe, np.concatenate(tuned) if tuned else None)
+        return Vectors.joined(
+            [background.run(encoder.encode(some, top)) for some in in_calls(texts)]
+        )
 
     def tune(self, job: Job) -> Iterator[Progress]:
         return self._settings.tune(job)

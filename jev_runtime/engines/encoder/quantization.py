@@ -12,7 +12,8 @@ import onnx
 from onnx.helper import make_node, make_opsetid, make_tensor_value_info
 from onnx.numpy_helper import from_array, to_array
 
-from jev_runtime.engines.encoder.top import INPUT_STEPS, PREFIX, SCALE, WHOLE, quantized
+from jev_runtime.engines.encoder.top import PREFIX, SCALE, WHOLE
+from jev_runtime.engines.int8 import INPUT_STEPS, quantized
 
 DOMAIN = "com.microsoft"
 

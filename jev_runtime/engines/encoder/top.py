@@ -13,12 +13,11 @@ import safetensors
 import safetensors.numpy
 
 from jev_runtime.core.vectors import Array
+from jev_runtime.engines.int8 import INPUT_STEPS, quantized
 
 MAX_BYTES = 15_000_000
 MOST_WINDOWS = 4  # of a long text, that a top reads
 PREFIX, WHOLE, SCALE = "top.", ".whole", ".scale"
-# Weights keep seven bits, since with eight the sums overflow on processors that lack VNNI.
-WEIGHT_STEPS, INPUT_STEPS = 63, 127
 
 Weights = Mapping[str, Array]
 Shapes = Mapping[str, list[int]]
@@ -40,12 +39,6 @@ class Top(NamedTuple):
 
 def top_digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
-
-
-def quantized(matrix: Array) -> tuple[Array, Array]:
-    """Its whole numbers, and each column's scale."""
-    scale = abs(matrix).max(axis=0).clip(1e-12) / WEIGHT_STEPS
-    return np.ascontiguousarray(np.round(matrix / scale), np.int8), scale
 
 
 def as_stored(parameters: Weights) -> dict[str, Array]:

@@ -19,9 +19,9 @@ from jev_runtime.core.errors import (
 from jev_runtime.core.questions import Content
 from jev_runtime.core.reads import RawAsk, RawRead
 from jev_runtime.core.validation import validate
-from jev_runtime.core.vectors import Vectors
+from jev_runtime.core.vectors import Vectors, in_calls
 from jev_runtime.protocols import jev
-from jev_runtime.protocols.fields import Parsed, names_task
+from jev_runtime.protocols.fields import TASK_PREFIX, Parsed, names_task
 from jev_runtime.protocols.json_text import parse_json
 from jev_runtime.reading.decide import Backend
 from jev_runtime.reading.pools import cache_salt, served_pools
@@ -31,8 +31,8 @@ from jev_runtime.server.decider.prepared import PreparedRequest, Target, located
 from jev_runtime.settings.application import Pool, Settings
 from jev_runtime.settings.config_file import read_config, settings_of
 from jev_runtime.settings.keys import Keys, digest_of_key
-from jev_runtime.tasks.answering import task_reads
-from jev_runtime.tasks.service import Tasks
+from jev_runtime.tasks.answering import TaskQuery, task_reads
+from jev_runtime.tasks.service import Tasks, task_name
 
 
 class Decider:
@@ -118,8 +118,28 @@ class Decider:
             [output] = await prepared.predict([state], await prepared.encode([state]))
         return await prepared.decide(state, output)
 
-    async def encode(self, texts: Sequence[Content]) -> Vectors:
-        return await self._pools[self.settings.default_pool.served_name].encode(texts)
+    async def explained(
+        self, decision: Decision, parsed: Parsed, target: Target, tenant: bytes, quotes: bool
+    ) -> Decision:
+        """With what its learned answers rest on. `quotes` if the caller may read the examples."""
+        if not (target.task and self.tasks and self.settings.encoder):
+            return decision
+        pool, state = self._pools[target.pool.served_name], parsed.query.context.state
+        found = await TaskQuery(target.task, parsed.query, pool, False).explain(state, decision)
+        shared = {}
+        if found and quotes:
+            name = task_name(tenant, target.name.removeprefix(TASK_PREFIX).partition("@")[0])
+            encoder = self.settings.encoder.model
+            shared["nearest"] = await self.tasks.examples.nearest(name, encoder, state, self.encode)
+        answers = {
+            i: replace(decision.answers[i], explanation=own | shared) for i, own in found.items()
+        }
+        return replace(decision, answers=decision.answers | answers)
+
+    async def encode(self, texts: Sequence[Content], top: str | None = None) -> Vectors:
+        """Any number of them."""
+        pool = self._pools[self.settings.default_pool.served_name]
+        return Vectors.joined([await pool.encode(some, top) for some in in_calls(texts)])
 
     async def read_raw(self, ask: RawAsk, pool: Pool, tenant: bytes) -> RawRead:
         limits = self.settings.limits
@@ -136,5 +156,7 @@ class Decider:
         # From JSON, so that a value means here what it would mean to the service.
         request = validate(jev.SystemOneRequest, parse_json(body, self.settings.limits.nesting))
         target = await self.target(request.model, self._tenant)
-        decision = await self.run(self.parse(request, {}, target), target, self._tenant)
+        decision = await self.run(parsed := self.parse(request, {}, target), target, self._tenant)
+        if request.explain:
+            decision = await self.explained(decision, parsed, target, self._tenant, True)
         return jev.response(request, decision, target.name)

@@ -7,8 +7,9 @@ from fastapi import Query
 from jev_runtime.protocols import jev
 from jev_runtime.server.access import needs
 from jev_runtime.server.routing import Call, new_router
-from jev_runtime.tasks.review import Correction, Filters, Kind, Unlabelled
+from jev_runtime.tasks.review import Correction, Filters, Unlabelled
 from jev_runtime.tasks.service import task_name
+from jev_runtime.tasks.store.decisions import Kind
 
 router = new_router(jev.ErrorResponse)
 
@@ -20,6 +21,12 @@ async def list_decisions(
 ) -> dict[str, Any]:
     """The newest first. Pass `next` as `before` for more, until it is null."""
     return await call.tasks().review.page(task_name(call.tenant, name), filters)
+
+
+@router.get("/v1/tasks/{name}/decisions/{decision_id}")
+@needs("review")
+async def get_decision(name: str, decision_id: str, call: Call) -> dict[str, Any]:
+    return await call.tasks().review.get(task_name(call.tenant, name), decision_id)
 
 
 @router.delete("/v1/tasks/{name}/decisions/{decision_id}")

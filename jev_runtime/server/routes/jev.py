@@ -24,7 +24,7 @@ async def system_one(body: jev.SystemOneRequest, call: Call) -> jev.SystemOneRes
     """Answers typed questions about a state, in Jev's format."""
     target = await call.target(body.model)
     parsed = call.decider.parse(body, call.received.files, target)
-    return jev.response(body, await call.decide(parsed, target), target.name)
+    return jev.response(body, await call.decide(parsed, target, bool(body.explain)), target.name)
 
 
 @router.post("/v1/systemone/batch", **deciding(examples.BATCH))

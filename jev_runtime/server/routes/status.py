@@ -1,12 +1,15 @@
 """What the service runs, and how it is doing."""
 
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, Protocol
 
 from fastapi.responses import PlainTextResponse
 
+from jev_runtime.core.errors import RequestError, Unavailable
 from jev_runtime.protocols import jev
+from jev_runtime.protocols.fields import TASK_PREFIX
 from jev_runtime.server.access import needs
 from jev_runtime.server.routing import Call, new_router
 
@@ -25,23 +28,24 @@ class Probes(Protocol):
 @router.get("/v1/models")
 @needs("decide")
 async def models(call: Call) -> dict[str, Any]:
-    """Lists the pools, under `models` for Jev's clients and under `data` for OpenAI's."""
-    pools = call.decider.settings.all_pools
+    """The pools and this key's tasks: as `models` for Jev's clients, and `data` for OpenAI's."""
+    found = {
+        name: (f"{pool.checkpoint} on {pool.engine}", pool.section.caches_prefixes)
+        for name, pool in call.decider.settings.all_pools.items()
+    }
+    with suppress(RequestError, Unavailable):  # the pools answer without tasks, or their store
+        for name, version in await call.tasks().store.names_of(call.tenant.hex()):
+            found[TASK_PREFIX + name] = f"a task, at version {version}", False
     day = datetime.fromtimestamp(STARTED, UTC).date().isoformat()
     return {
         "object": "list",
         "models": [
-            {
-                "name": name,
-                "description": f"{p.checkpoint} on {p.engine}",
-                "release_date": day,
-                "x_prefix_cache": p.section.caches_prefixes,
-            }
-            for name, p in pools.items()
+            {"name": name, "description": about, "release_date": day, "x_prefix_cache": caches}
+            for name, (about, caches) in found.items()
         ],
         "data": [
             {"id": name, "object": "model", "created": STARTED, "owned_by": "jev-serve"}
-            for name in pools
+            for name in found
         ],
     }
 

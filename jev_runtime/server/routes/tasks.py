@@ -1,7 +1,7 @@
 """Defining tasks, teaching them and moving them."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from pydantic import Field
 from starlette.responses import Response
@@ -13,13 +13,14 @@ from jev_runtime.learning.definition import Definition, TuningRequest, Upload
 from jev_runtime.protocols import jev
 from jev_runtime.server.access import needs
 from jev_runtime.server.body import receive
+from jev_runtime.server.decider.comparison import Comparison, ComparisonRequest, Number
 from jev_runtime.server.routing import Call, new_router
-from jev_runtime.tasks.service import TaskReply, task_name
+from jev_runtime.tasks.options import OptionsRequest
+from jev_runtime.tasks.service import TaskReply, fields_of, task_name
 
 router = new_router(jev.ErrorResponse)
 
 Described = TypeVar("Described", bound=Mapping[str, Any])
-Number = Annotated[int, Field(ge=0, lt=10**9)]
 FILE_TYPE = "application/octet-stream"
 
 
@@ -27,6 +28,11 @@ class Learning(TuningRequest):
     overflow: Overflow | None = Field(
         default=None, description="As the pool is to be measured with."
     )
+    serve: bool = Field(default=True, description="If false, it makes a candidate to promote.")
+
+
+class Promotion(Section):
+    version: Number | None = Field(None, description="By default, the candidate that waits.")
 
 
 class Rollback(Section):
@@ -83,8 +89,8 @@ async def learn_task(name: str, call: Call, body: Learning | None = None) -> Tas
     reads = settings.reads.model_copy(
         update=body.model_dump(include={"overflow"}, exclude_none=True)
     )
-    tune = None if body.tune is None else body.model_dump_json(exclude={"overflow"})
-    await tasks.store.request_learning(task, reads.model_dump_json(), tune)
+    tune = None if body.tune is None else body.model_dump_json(exclude={"overflow", "serve"})
+    await tasks.store.request_learning(task, reads.model_dump_json(), tune, body.serve)
     return await tasks.get(task)
 
 
@@ -113,15 +119,47 @@ async def get_traffic(name: str, call: Call) -> dict[str, Any]:
 @router.post("/v1/tasks/{name}/rollback")
 async def roll_back(name: str, call: Call, body: Rollback | None = None) -> TaskReply:
     """Serves another of the task's versions. Its settings stay as they are."""
-    return await call.tasks().roll_back(
-        task_name(call.tenant, name), body.version if body else None
-    )
+    tasks, task = call.tasks(), task_name(call.tenant, name)
+    number = body.version if body else None
+    return await tasks.serve(task, await tasks.earlier(task) if number is None else number)
+
+
+@router.post("/v1/tasks/{name}/promote")
+async def promote(name: str, call: Call, body: Promotion | None = None) -> TaskReply:
+    """Serves a candidate, which learning with `serve: false` has made."""
+    return await call.tasks().promote(task_name(call.tenant, name), body.version if body else None)
+
+
+@router.post("/v1/tasks/{name}/compare")
+async def compare(name: str, call: Call, body: ComparisonRequest | None = None) -> dict[str, Any]:
+    """Two versions side by side, on labelled examples or on recorded decisions."""
+    task, scheduler = task_name(call.tenant, name), call.app.state.access.scheduler
+    comparison = Comparison(call.decider, call.tasks(), task, scheduler)
+    with call.bulk():
+        return await comparison.run(body or ComparisonRequest.model_validate({}))
+
+
+@router.post("/v1/tasks/{name}/options")
+async def change_options(name: str, body: OptionsRequest, call: Call) -> TaskReply:
+    """Renames, merges, removes, splits or adds options. Labels, decisions and targets go along."""
+    tasks, task = call.tasks(), task_name(call.tenant, name)
+    with call.bulk():
+        return await tasks.change_options(task, body, _reads(call), call.decider.encode)
+
+
+@router.post("/v1/tasks/{name}/check")
+async def check_definition(name: str, body: Definition, call: Call) -> dict[str, Any]:
+    """What a PUT of this definition would give: errors, `warnings` and a `revision`."""
+    warnings = await call.tasks().check_definition(task_name(call.tenant, name), body)
+    return {"definition": fields_of(body), "revision": body.revision, "warnings": warnings}
 
 
 @router.get("/v1/tasks/{name}/export", response_class=Response)
-async def export_task(name: str, call: Call, version: Number | None = None) -> Response:
-    """One file with a version, by default the serving one, and all the examples."""
-    data = await call.tasks().export(task_name(call.tenant, name), version)
+async def export_task(
+    name: str, call: Call, version: Number | None = None, examples: bool = True
+) -> Response:
+    """One file with a version, by default the serving one, and all the examples or none."""
+    data = await call.tasks().export(task_name(call.tenant, name), version, examples)
     return Response(data, media_type=FILE_TYPE)
 
 

@@ -4,20 +4,17 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from jev_runtime.core.acceptance import Rule
-from jev_runtime.core.vectors import Vectors, in_chunks
+from jev_runtime.core.vectors import Vectors
 from jev_runtime.learning.fitting import Fitted, predict_rows
 from jev_runtime.learning.manifest import Learned
 from jev_runtime.learning.metrics import Predictions
-from jev_runtime.learning.model import Model
+from jev_runtime.learning.model import SAME_TEXT, Model
 from jev_runtime.learning.rules import claims_of, rows_to_check
 from jev_runtime.tasks.cache import LoadedVersion
 
 STILL_SERVES = "This version was kept in service."
 LEAST_AUTOMATION = 0.9  # of what the serving version accepts
-SAME_TEXT = 0.9999  # the least cosine of a text to its own stored vector
 
 
 class Judgement(NamedTuple):
@@ -83,13 +80,7 @@ def _trial(new: Fitted, old: Model, id_: str, vectors: Vectors) -> _Trial:
     dataset = new.dataset
     split, (by_folds, _, test) = dataset.splits[id_], new.evaluations[id_]
     tried, found = (split.test, test) if len(test) else (split.train, by_folds)
-    seen = old.exemplars[old.heads[id_].members]
-    unseen = np.concatenate(
-        [(vectors.rows[c] @ seen.T).max(axis=1) < SAME_TEXT for c in in_chunks(tried.places)]
-    )
-    unseen &= tried.hashes < old.manifest.learned[id_].exemplars_below
-    if old.tuned:
-        unseen &= ~old.tuned.saw(tried.hashes)
+    unseen = ~old.has_learned(id_, vectors.rows[tried.places], tried.hashes)
     earlier = predict_rows(old, id_, dataset, tried[unseen], vectors, frozenset())
     return _Trial(earlier, found[unseen])
 
@@ -105,9 +96,8 @@ def _still_holds(old: Learned, found: Predictions) -> bool:
     found = replace(found, tolerance=old.tolerance)
     accepted, claims = found.accepted(old), claims_of(old.requirements)
     if max_miss := old.requirements.max_miss:
-        unchecked = [
-            o for o, name in enumerate(old.options) if not old.quality.options[name].checked
-        ]
+        names = old.requirements.options
+        unchecked = [o for o, name in enumerate(names) if not old.quality.options[name].checked]
         if found.truth[:, unchecked].sum(axis=0).max(initial=0) >= rows_to_check(max_miss) / 3:
             return False  # the new version could protect an option that the old one does not
     outcomes = ((claim.limit, *claim.outcomes(found, accepted)) for claim in claims)

@@ -71,7 +71,8 @@ class Run:
         if not (plan := await asyncio.to_thread(self._tuner.plan, quick, request)):
             return await self._offer(quick._replace(model=with_too_few_named(quick.model)), serving)
         is_compared, before = False, serving.number
-        if not (serving.model.tuned and _knows_all(serving.model, quick.model, vectors)):
+        is_covered = serving.model.tuned and _knows_all(serving.model, quick.model, vectors)
+        if not (is_covered or self.task.holds):
             served = await self._offer(quick, serving)  # meanwhile
             serving = await self.sources.serving()
             self.sources.restart_pool_clock()
@@ -100,15 +101,15 @@ class Run:
 
         async def publish(model: Model, serves: bool, note: str) -> int | None:
             stored = await asyncio.to_thread(with_losses_named(model, old).stored)
-            origin: Origin = "learned" if serves else "rejected"
+            origin: Origin = "candidate" if task.holds else "learned" if serves else "rejected"
             number = await self._store.publish(task, stored, origin, note, _risk(fitted))
-            if number and not serves and not task.automatic:
+            if number and origin == "rejected" and not task.automatic:
                 await self._amend(old.number, with_rejection_named(old.model, number), fitted)
             return number
 
         # A teacher gets all that the head is unsure of, so it is not compared.
         to_compare = not (fitted.dataset.definition.teacher or is_compared)
-        if to_compare and (_uses_pool(old.model) or _uses_pool(model)):
+        if to_compare and (task.holds or _uses_pool(old.model) or _uses_pool(model)):
             # The heads alone might be worse, so they wait for the comparison.
             model, to_compare = await _compared(fitted, self.sources), False
         vectors = await self._as_read_by(old.model, fitted)

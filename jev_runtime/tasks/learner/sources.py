@@ -13,7 +13,7 @@ from jev_runtime.core.concurrency import gather_or_cancel
 from jev_runtime.core.digests import digest_of, question_digest
 from jev_runtime.core.errors import CannotRead, Unavailable
 from jev_runtime.core.questions import Content
-from jev_runtime.core.vectors import Array, Vectors, same_encoder
+from jev_runtime.core.vectors import Array, Vectors, in_calls, same_encoder
 from jev_runtime.learning.dataset import Dataset
 from jev_runtime.learning.tuned import Tuned
 from jev_runtime.learning.tuning import placed, unseen_places
@@ -29,8 +29,7 @@ from jev_runtime.tasks.store.decisions import Decisions
 from jev_runtime.tasks.store.queries import TaskName, TaskRow
 from jev_runtime.tasks.store.store import Store
 
-# Small enough to leave room in the queues, and the processor, for live decisions.
-TEXTS_A_CALL, CHARACTERS_A_CALL, POOL_CALLS = 256, 50_000, 4
+POOL_CALLS = 4  # at once, which leaves room in the queues for live decisions
 POOL_STALL_S = 30  # without an answer, after which the comparison does without the pool
 
 _retrying = retry(
@@ -94,10 +93,9 @@ class Sources:
         missing = {key: text.excerpt(max_characters) for key, text in pairs if key not in kept}
         due = sorted(missing, key=lambda key: len(missing[key].text), reverse=True)
         self.begin(step, len(due))
-        while due:
-            count = max(1, min(TEXTS_A_CALL, CHARACTERS_A_CALL // (len(missing[due[0]].text) + 1)))
-            chunk, due = due[:count], due[count:]
-            found = await _retrying(self._pool.encode)([missing[key] for key in chunk], top)
+        for some in in_calls([missing[key] for key in due]):
+            chunk, due = due[: len(some)], due[len(some) :]
+            found = await _retrying(self._pool.encode)(some, top)
             if not same_encoder(found.probe, probe):
                 raise Unavailable("the encoder changed during learning; learn again")
             both = found.rows if found.tuned is None else np.hstack([found.rows, found.tuned])

@@ -4,13 +4,14 @@ import json
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, exists, func, select, update
+from sqlalchemy import Connection, bindparam, case, delete, exists, func, select, update
 
 from jev_runtime.core.digests import digest_of
 from jev_runtime.core.errors import InvalidRequest, RequestError, check_limit
 from jev_runtime.learning.examples import Draw, Feedback, Labels, Options
+from jev_runtime.learning.options import OptionChange, changes_since
 from jev_runtime.tasks.store.queries import (
     Queries,
     TaskName,
@@ -28,10 +29,12 @@ from jev_runtime.tasks.store.queries import (
 )
 from jev_runtime.tasks.store.tables import decisions, examples, feedback, tasks, versions
 
+FIRST_IN_LINE = -1  # the margin of a text whose suggested label waits to be confirmed
 LEASE_S = 900  # a reviewer's hold on an item
 CANDIDATES = 8  # times the items wanted, among which varied ones are picked
 REPEAT_COST = 0.05  # added to a margin for each narrower one between the same answers
 
+Kind = Literal["doubtful", "audit", "suggested"]
 # Given a task's row, these return its fields that the evidence of drift has changed.
 Watch = Callable[[TaskRow], Mapping[str, Any]]
 Audit = Callable[[TaskRow, Sequence[tuple[TaskRow, Labels]]], Mapping[str, Any]]
@@ -59,6 +62,7 @@ class Decisions(Queries):
         made: Sequence[Recorded],
         taught: Sequence[Feedback],
         watch: Watch | None,
+        version: int = 0,
     ) -> int:
         """Returns how many of the decisions had labels that there was no room for."""
         lost = set()
@@ -66,6 +70,12 @@ class Decisions(Queries):
         if row is None:
             return 0
         settings = json.loads(row.settings)  # which may have changed since these were queued
+        for change in changes_since(row.option_changes, version):
+            made = [r._replace(answers=renamed_answers(r.answers, change)) for r in made]
+            taught = [
+                r._replace(label=change.answer(r.label)) if r.question == change.question else r
+                for r in taught
+            ]
         if made and settings["record"]:
             db.execute(insert_new(db, decisions), [r._asdict() | {"task": task} for r in made])
         if taught and settings["teacher"]:
@@ -113,6 +123,11 @@ class Decisions(Queries):
         rows = db.execute(query.order_by(decisions.c.id.desc()).limit(size)).all()
         labels = _labels(db, task, rows)
         return [(row, labels.get(row.id, {})) for row in rows]
+
+    @reading
+    def one(self, db: Connection, task: str, id_: str) -> tuple[TaskRow, Labels] | None:
+        row = db.execute(select(decisions).where(self._live(task), decisions.c.id == id_)).first()
+        return None if row is None else (row, _labels(db, task, [row]).get(id_, {}))
 
     @reading
     def owner(self, db: Connection, tenant: str, id_: str) -> TaskRow | None:
@@ -174,13 +189,23 @@ class Decisions(Queries):
         task = lock(db, name).id
         if remove_feedback(db, task, feedback.c.decision == id_, feedback.c.source == "person"):
             note_labels(db, task, 1)
-            db.execute(update(decisions).where(_is(task, id_)).values(margin=0))
+            margin = case((decisions.c.suggested.is_(None), 0), else_=FIRST_IN_LINE)
+            db.execute(update(decisions).where(_is(task, id_)).values(margin=margin))
 
     @writing
     def hand_out(
-        self, db: Connection, name: TaskName, audits: int, count: int, audit: Audit
-    ) -> list[tuple[TaskRow, bool]]:
-        """Up to `audits` audits, and doubtful items to make up `count`. Nobody else gets them."""
+        self,
+        db: Connection,
+        name: TaskName,
+        audits: int,
+        count: int,
+        kind: Kind | None,
+        audit: Audit,
+    ) -> list[tuple[TaskRow, Kind]]:
+        """Up to `audits` audits; then suggested and doubtful items, to make up `count`.
+
+        Nobody else gets them.
+        """
         task, now = lock(db, name), time.time()
         free = select(decisions).where(self._live(task.id), decisions.c.leased_until < now)
         due = free.where(decisions.c.audit.in_(("due", "handed"))).order_by(decisions.c.id.desc())
@@ -194,24 +219,33 @@ class Decisions(Queries):
             drawn += (unlabelled := [row for row in rows if row.id not in labels])
             _lease(db, task.id, unlabelled, audit="handed")
 
+        waiting = free.where(decisions.c.margin < 0).limit(max(0, count - len(drawn)))
+        _lease(db, task.id, suggested := () if kind == "doubtful" else db.execute(waiting).all())
+
         other = decisions.alias()
         same = other.c.task == task.id, other.c.key == decisions.c.key
         doubtful = free.where(
-            decisions.c.margin.is_not(None),
+            decisions.c.margin >= 0,
             decisions.c.audit.is_(None),
             ~exists().where(*same, (other.c.leased_until >= now) | other.c.margin.is_(None)),
             ~exists().where(examples.c.task == task.id, examples.c.key == decisions.c.key),
         )
-        wanted = max(0, count - len(drawn))
+        wanted = 0 if kind == "suggested" else max(0, count - len(drawn) - len(suggested))
         rows = db.execute(doubtful.order_by(decisions.c.margin).limit(wanted * CANDIDATES)).all()
         _lease(db, task.id, picked := _varied(rows)[:wanted])
-        return [*((row, True) for row in drawn), *((row, False) for row in picked)]
+        found: dict[Kind, Sequence[TaskRow]]
+        found = {"audit": drawn, "suggested": suggested, "doubtful": picked}
+        return [(row, its) for its, rows in found.items() for row in rows]
 
     @reading
     def unlabelled(self, db: Connection, task: str, count: int) -> Sequence[TaskRow]:
         """The newest that review might hand out for being doubtful."""
-        query = select(decisions.c.id, decisions.c.state).where(self._live(task))
-        query = query.where(decisions.c.margin.is_not(None), decisions.c.audit.is_(None))
+        labelled = (
+            exists().where(table.c.task == task, table.c.key == decisions.c.key, *which)
+            for table, which in ((examples, ()), (feedback, [feedback.c.source == "person"]))
+        )
+        query = select(decisions).where(self._live(task), *(~one for one in labelled))
+        query = query.where(decisions.c.margin >= 0, decisions.c.audit.is_(None))
         return db.execute(query.order_by(decisions.c.id.desc()).limit(count)).all()
 
     @writing
@@ -219,7 +253,7 @@ class Decisions(Queries):
         """Each decision's new margin and rivals."""
         if rows := [{"which": id_, "margin": m, "rivals": r} for id_, (m, r) in ranks.items()]:
             db.execute(select(tasks.c.id).where(tasks.c.id == task).with_for_update())
-            which = _is(task, bindparam("which")), decisions.c.margin.is_not(None)
+            which = _is(task, bindparam("which")), decisions.c.margin >= 0
             db.execute(update(decisions).where(*which), rows)
 
     @writing
@@ -248,6 +282,13 @@ def no_such_decision() -> RequestError:
     return RequestError(404, "not_found_error", message)
 
 
+def renamed_answers(answers: str, change: OptionChange) -> str:
+    """A decision's, as JSON."""
+    if own := (found := json.loads(answers)).get(change.question):
+        own["answer"] = change.answer(own["answer"])
+    return json.dumps(found)
+
+
 def _lesson(label: Feedback) -> tuple[Any, ...]:
     return label.key, label.question, label.teacher, label.offered
 
@@ -259,7 +300,7 @@ def _is(task: str, id_: Any) -> Any:
 def _labels(db: Connection, task: str, rows: Sequence[TaskRow]) -> dict[str, Labels]:
     found: dict[str, Labels] = {}
     which = feedback.c.decision.in_([row.id for row in rows]), feedback.c.source == "person"
-    for label in read_feedback(db, task, *which):
+    for label in read_feedback(db, task, *which, feedback.c.suggested.is_not(True)):
         found.setdefault(label.decision, {})[label.question] = label.label
     return found
 
@@ -278,7 +319,11 @@ def _count_audits(
         which = decisions.c.task == task.id, decisions.c.id.in_(ids)
         db.execute(update(decisions).where(*which).values(audit="done"))
         labels = feedback.c.task == task.id, feedback.c.decision.in_(ids)
-        db.execute(update(feedback).where(*labels).values(draw=int(Draw.AUDIT)))
+        db.execute(
+            update(feedback)
+            .where(*labels, feedback.c.suggested.is_not(True))
+            .values(draw=int(Draw.AUDIT))
+        )
         set_fields(db, task.id, **audit(task, labelled))
 
 

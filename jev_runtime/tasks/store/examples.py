@@ -55,6 +55,8 @@ class ExampleQueries(Queries):
         given = read_feedback(db, task.id, feedback.c.key == key)
         if not (uploaded or given):
             raise no_such_example()
+        waiting = decisions.c.task == task.id, decisions.c.key == key, decisions.c.margin < 0
+        db.execute(update(decisions).where(*waiting).values(margin=None))
         if uploaded:
             drop_quotes(db, task.id, {uploaded.state: labels})  # also if it was only confirmed
             self._merge(
@@ -63,7 +65,8 @@ class ExampleQueries(Queries):
                 [uploaded._replace(labels=labels, offered=offered, corrected=frozenset(labels))],
             )
         if given:
-            last, now = given[-1]._replace(source="person", trusted=True, teacher=None), time.time()
+            last = given[-1]._replace(source="person", trusted=True, teacher=None, suggested=False)
+            now = time.time()
             own = feedback.c.decision == last.decision, feedback.c.source == "person"
             remove_feedback(
                 db, task.id, *own, feedback.c.question.in_(list(map(digest_of, labels)))
@@ -154,11 +157,15 @@ class ExampleQueries(Queries):
                 labels=old.labels | {i: label for i, label in example.labels.items() if i in taken},
                 offered={**old.offered, **{i: o for i, o in example.offered.items() if i in taken}},
                 corrected=old.corrected | example.corrected,
+                suggested=old.suggested - taken | example.suggested & taken,
             )
 
         new = [example for key, example in after.items() if key not in before]
         touched = [after[key] for key in before if after[key] != before[key]]
-        changed = sum(one.labels != before[one.key].labels for one in touched)
+        changed = sum(
+            one.labels != before[one.key].labels or one.suggested != before[one.key].suggested
+            for one in touched
+        )
         count, size = (
             task.examples + len(new),
             task.bytes + sum(len(one.state.encode()) for one in new),
@@ -170,6 +177,7 @@ class ExampleQueries(Queries):
         def columns(one: Example) -> dict[str, str]:
             offered = {id_: digests[options] for id_, options in one.offered.items()}
             found = {"labels": one.labels, "offered": offered, "corrected": sorted(one.corrected)}
+            found["suggested"] = sorted(one.suggested)
             return {name: json.dumps(value) for name, value in found.items()}
 
         if new:
@@ -216,6 +224,7 @@ def _read_examples(db: Connection, task: str, *conditions: Any) -> dict[str, Exa
             row.created or 0,
             {id_: options[digest] for id_, digest in json.loads(row.offered or "{}").items()},
             frozenset(json.loads(row.corrected or "[]")),
+            frozenset(json.loads(row.suggested or "[]")),
         )
         for row in db.execute(select(examples).where(examples.c.task == task, *conditions))
     }

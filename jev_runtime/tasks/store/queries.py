@@ -144,6 +144,7 @@ def read_feedback(db: Connection, task: str, *conditions: Any) -> list[Feedback]
             Draw(r.draw),
             options.get(r.offered),
             r.teacher,
+            bool(r.suggested),
         )
         for r in rows
         for id_, label in json.loads(r.labels).items()

@@ -1,5 +1,6 @@
 """The queries about tasks, their versions and their learning."""
 
+import hashlib
 import time
 import uuid
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -20,9 +21,11 @@ from sqlalchemy import (
 
 from jev_runtime.core.errors import InvalidRequest, RequestError, check_limit
 from jev_runtime.learning.examples import Example, Feedback
+from jev_runtime.learning.options import CHANGES, changes_since
 from jev_runtime.learning.task_file import StoredModel
 from jev_runtime.settings.sections import RelearnSettings
 from jev_runtime.tasks.store.examples import ExampleQueries
+from jev_runtime.tasks.store.options import Relabelling, relabel_all
 from jev_runtime.tasks.store.queries import (
     NOT_TUNING,
     STOPPED,
@@ -41,10 +44,11 @@ from jev_runtime.tasks.store.queries import (
     set_fields,
     writing,
 )
-from jev_runtime.tasks.store.tables import computed, examples, feedback, tasks, versions
+from jev_runtime.tasks.store.tables import computed, examples, feedback, tasks, versions, weights
 from jev_runtime.tasks.store.tops import TopQueries, drop_unused_tops, put_top
 
-Origin = Literal["defined", "learned", "imported", "rejected"]
+Origin = Literal["defined", "learned", "imported", "rejected", "candidate"]
+NOT_SERVED = ("rejected", "candidate")  # unless somebody asks for them
 
 CLAIM_S = 15  # once a learner is silent for so long, another may take over
 PINNED_S = 90 * 86400  # a version stays this long after a caller last asked for it by number
@@ -57,8 +61,18 @@ _ONLY_IN_FEEDBACK = (
     .correlate(tasks)
     .scalar_subquery()
 )
+_later = versions.alias()
+_CANDIDATE = (
+    select(func.max(_later.c.number))
+    .where(_later.c.task == tasks.c.id, _later.c.number > tasks.c.version)
+    .where(_later.c.origin == "candidate", tasks.c.holds)
+    .correlate(tasks)
+    .scalar_subquery()
+)
+_LIGHT = [column for column in versions.c if column.name != "tensors"]
 _WITH_MANIFEST = (
     select(tasks, versions.c.manifest, (tasks.c.examples + _ONLY_IN_FEEDBACK).label("all_examples"))
+    .add_columns(_CANDIDATE.label("candidate"))
     .join(versions)
     .where(versions.c.number == tasks.c.version)
 )
@@ -90,6 +104,12 @@ class Store(ExampleQueries, TopQueries):
         ).all()
 
     @reading
+    def names_of(self, db: Connection, tenant: str) -> Sequence[TaskRow]:
+        """Each with the version that serves."""
+        query = select(tasks.c.name, tasks.c.version).where(tasks.c.tenant == tenant)
+        return db.execute(query.order_by(tasks.c.name)).all()
+
+    @reading
     def serving(self, db: Connection, ids: Collection[str]) -> dict[str, TaskRow]:
         """Each task's `version`, `settings` and `alarms`."""
         query = select(tasks.c.id, tasks.c.version, tasks.c.settings, tasks.c.alarms).where(
@@ -110,18 +130,21 @@ class Store(ExampleQueries, TopQueries):
     def version(self, db: Connection, name: TaskName, number: int | None = None) -> TaskRow:
         """That one, or else the one that serves."""
         wanted = tasks.c.version if number is None else number
+        tensors = func.coalesce(weights.c.data, versions.c.tensors).label("tensors")
+        own = (weights.c.task == versions.c.task) & (weights.c.digest == versions.c.weights)
         query = (
-            select(versions, tasks.c.settings, tasks.c.alarms, tasks.c.risk)
-            .join(tasks)
+            select(*_LIGHT, tensors, tasks.c.settings, tasks.c.alarms, tasks.c.risk)
+            .add_columns(tasks.c.option_changes)
+            .join_from(versions, tasks)
+            .outerjoin(weights, own)
             .where(named(name), versions.c.number == wanted)
         )
         return or_404(db.execute(query).first(), name, number)
 
     @reading
     def history(self, db: Connection, name: TaskName) -> Sequence[TaskRow]:
-        columns = (column for column in versions.c if column.name != "tensors")
         query = (
-            select(*columns, tasks.c.version, tasks.c.settings, tasks.c.alarms)
+            select(*_LIGHT, tasks.c.version, tasks.c.settings, tasks.c.alarms)
             .join(tasks)
             .where(named(name))
         )
@@ -138,7 +161,9 @@ class Store(ExampleQueries, TopQueries):
         expected: tuple[Any, ...] | None = None,
         imported: Imported | None = None,
         carry: Callable[[TaskRow, int], Mapping[str, Any]] | None = None,
-    ) -> None:
+        note: str | None = None,
+        relabelling: Relabelling | None = None,
+    ) -> int:
         """Makes the task if need be. Learning that is under way starts again from this version.
 
         `settings` are fields of the task's row; an import sets them only on a new task. Raises
@@ -153,7 +178,7 @@ class Store(ExampleQueries, TopQueries):
             check_limit((), "this key would have {} tasks", count, self._limits.tasks, "tasks")
         if expected not in (None, () if is_new else (task.id, task.version, task.settings)):
             raise Conflict
-        number = self._append(db, task.id, stored, "imported" if imported else "defined")
+        number = self._append(db, task.id, stored, "imported" if imported else "defined", note)
         own = settings if is_new or not imported else {}
         own = {**own, **carry(task, number)} if carry else own
         set_fields(
@@ -161,6 +186,11 @@ class Store(ExampleQueries, TopQueries):
         )
         if not is_learning(task):
             drop_unused_tops(db, task.id)
+        if relabelling:
+            relabel_all(db, task.id, relabelling, self._limits)
+            change = relabelling.change.model_copy(update={"version": number})
+            changes = CHANGES.dump_json([*changes_since(task.option_changes, 0), change])
+            set_fields(db, task.id, option_changes=changes.decode())
         if imported:
             if imported.top and stored.top:
                 put_top(db, task.id, stored.top, imported.top)
@@ -172,19 +202,18 @@ class Store(ExampleQueries, TopQueries):
                 raise InvalidRequest.at((), "the task would hold more labels than its limits allow")
             # It has learned them already.
             set_fields(db, task.id, pending=0, pending_since=None, **imported.fields(task))
+        return number
 
     @writing
-    def roll_back(self, db: Connection, name: TaskName, number: int | None) -> None:
-        """To that version, or else to the one before. It ends learning, and changes no setting."""
+    def serve(self, db: Connection, name: TaskName, number: int) -> None:
+        """It ends learning, and changes no setting. Raises `Conflict` if its options are stale."""
         task = lock(db, name)
-        earlier = (versions.c.number < task.version) & (versions.c.origin != "rejected")
-        which = earlier if number is None else versions.c.number == number
-        found = db.scalar(
-            select(func.max(versions.c.number)).where(versions.c.task == task.id, which)
-        )
-        if found is None and number is None:
-            raise RequestError(409, "conflict_error", "the task has no earlier version")
-        set_fields(db, task.id, version=or_404(found, name, number))
+        that = versions.c.task == task.id, versions.c.number == number
+        if or_404(db.scalar(select(versions.c.origin).where(*that)), name, number) == "candidate":
+            db.execute(update(versions).where(*that).values(origin="learned"))
+        if changes_since(task.option_changes, number):
+            raise Conflict
+        set_fields(db, task.id, version=number, holds=False)
         _stop(db, task.id)
 
     @writing
@@ -230,8 +259,14 @@ class Store(ExampleQueries, TopQueries):
 
     @writing
     def request_learning(
-        self, db: Connection, name: TaskName, reads: str, tune: str | None = None
+        self,
+        db: Connection,
+        name: TaskName,
+        reads: str,
+        tune: str | None = None,
+        serve: bool | None = True,
     ) -> None:
+        """Where `serve` is None, a task that holds its versions back goes on doing so."""
         if not ((task := lock(db, name)).examples or task.feedback):
             raise RequestError(409, "conflict_error", "the task has no examples to learn from")
         set_fields(
@@ -242,6 +277,7 @@ class Store(ExampleQueries, TopQueries):
             reads=reads,
             error=None,
             tune=tune or task.tune,
+            holds=task.holds if serve is None else not serve,
         )
 
     @reading
@@ -291,7 +327,7 @@ class Store(ExampleQueries, TopQueries):
         note: str | None = None,
         risk: str | None = None,
     ) -> int | None:
-        """Its number, unless the claim has been lost. A `rejected` version does not serve."""
+        """Its number, unless the claim has been lost. One of `NOT_SERVED` does not serve."""
         if if_claimed(db, task, claimed_until=time.time() + CLAIM_S, risk=risk):
             return self._append(db, task.id, stored, origin, note, bool(task.automatic))
         return None
@@ -330,16 +366,18 @@ class Store(ExampleQueries, TopQueries):
         held = db.execute(query.where(versions.c.task == task).order_by(versions.c.number)).all()
         number = held[-1].number + 1 if held else int(origin != "defined")
         row = {"task": task, "number": number, "created": time.time(), "origin": origin}
-        db.execute(
-            insert(versions), row | {"note": note, "automatic": automatic} | stored._asdict()
-        )
+        digest = hashlib.sha256(stored.tensors).hexdigest()
+        db.execute(insert_new(db, weights).values(task=task, digest=digest, data=stored.tensors))
+        row |= stored._asdict() | {"tensors": b"", "weights": digest}
+        db.execute(insert(versions), row | {"note": note, "automatic": automatic})
         served = db.scalar(select(tasks.c.version).where(tasks.c.id == task))
-        if origin != "rejected":
+        if origin not in NOT_SERVED:
             set_fields(db, task, version=number)
 
         # Versions that nobody asked for make way only for each other, and pinned ones stay.
         most, lately = self._limits.task_versions, time.time() - PINNED_S
-        others = [one for one in held if not (automatic and one.number == served)]
+        stays = served if automatic or origin in NOT_SERVED else None
+        others = [one for one in held if one.number != stays]
         pinned = sorted(
             (one for one in others if (one.pinned or 0) > lately), key=lambda v: -v.pinned
         )
@@ -348,6 +386,10 @@ class Store(ExampleQueries, TopQueries):
         ]
         dropped = [one.number for one in spare[: max(0, len(held) + 1 - most)]]
         db.execute(delete(versions).where(versions.c.task == task, versions.c.number.in_(dropped)))
+        used = select(versions.c.weights).where(
+            versions.c.task == task, versions.c.weights.is_not(None)
+        )
+        db.execute(delete(weights).where(weights.c.task == task, weights.c.digest.not_in(used)))
         return number
 
 

@@ -53,6 +53,8 @@ tasks = Table(
     Column("tune", Text),  # JSON: the `TuningRequest` of the learning that is wanted
     Column("tuning", Text),  # the same, of a run that has begun and must go on if its learner dies
     Column("deaths", Integer),  # of its learners, since a run last ended
+    Column("holds", Boolean),  # what it learns is a candidate, and waits to be promoted
+    Column("option_changes", Text),  # JSON: each `OptionChange`, the oldest first
     UniqueConstraint("tenant", "name", name="one_task_a_name"),
 )
 versions = Table(
@@ -63,11 +65,20 @@ versions = Table(
     Column("created", Double, nullable=False),
     Column("origin", String(16), nullable=False),
     Column("manifest", Text, nullable=False),
-    Column("tensors", LargeBinary, nullable=False),
+    Column("tensors", LargeBinary, nullable=False),  # empty if it has `weights`
     Column("note", Text),  # what changed, and why
     Column("automatic", Boolean),  # nobody asked for it
     Column("pinned", Double),  # when a caller last asked for it by its number
     Column("top", String(64)),  # the digest of its tuned layers
+    Column("weights", String(64)),  # the digest of its tensors
+)
+# Tensors, which versions share if they differ only in their definitions.
+weights = Table(
+    "weights",
+    metadata,
+    _task(),
+    Column("digest", String(64), primary_key=True),
+    Column("data", LargeBinary, nullable=False),
 )
 # Tuned layers, which versions share; and the checkpoint of a run that is tuning.
 tops = Table(
@@ -88,6 +99,7 @@ examples = Table(
     Column("created", Double),  # when it was first sent
     Column("offered", Text),  # JSON: by question, the digest of its label's option set
     Column("corrected", Text),  # JSON: the questions whose label a person has changed
+    Column("suggested", Text),  # JSON: those whose label nobody has confirmed
 )
 
 # The options that labels were chosen among.
@@ -113,6 +125,7 @@ decisions = Table(
     Column("margin", Double),  # the lower, the more a label would teach; null once it has one
     Column("rivals", String(16)),  # a hash of the answers that it lies between
     Column("leased_until", Double, nullable=False),
+    Column("suggested", Text),  # JSON: labels for a reviewer to confirm
     Index("decisions_by_id", "id"),
     Index("decisions_by_key", "task", "key"),
     Index("decisions_by_margin", "task", "margin"),
@@ -134,6 +147,7 @@ feedback = Table(
     Column("draw", Integer, nullable=False),  # see `Draw`
     Column("offered", String(32)),  # the digest of its option set
     Column("teacher", Text),  # the pool that gave it
+    Column("suggested", Boolean),  # nobody has confirmed it
     Index("feedback_by_key", "task", "key"),
 )
 # What a model made of a text, kept so that learning again need not ask.

@@ -16,14 +16,16 @@ from alembic.migration import MigrationContext
 from jev_runtime.core.digests import digest_of
 from jev_runtime.core.errors import BadSettings, InvalidRequest, RequestError, Unavailable
 from jev_runtime.learning.examples import Draw, Example, Feedback
+from jev_runtime.learning.options import OptionChange
 from jev_runtime.learning.task_file import StoredModel
 from jev_runtime.settings.sections import LimitSettings, RelearnSettings
 from jev_runtime.tasks.store import store as store_module
 from jev_runtime.tasks.store.database import Database, _alembic
 from jev_runtime.tasks.store.decisions import Decisions, Recorded
+from jev_runtime.tasks.store.options import Relabelling
 from jev_runtime.tasks.store.queries import TaskName, is_learning
 from jev_runtime.tasks.store.store import Store
-from jev_runtime.tasks.store.tables import metadata
+from jev_runtime.tasks.store.tables import metadata, weights
 from jev_runtime.tasks.store.tops import CHECKPOINT
 
 NAME, STORED = TaskName("", "t"), StoredModel("{}", b"\0\xff")
@@ -154,14 +156,48 @@ def test_tasks_are_limited_for_each_key_and_old_versions_are_dropped(open_):
 
 def test_a_rollback_never_reuses_a_number(open_):
     store = with_task(with_task(open_()))
-    run(store.roll_back(NAME, None))
+    run(store.serve(NAME, 0))
     assert run(store.version(NAME)).number == 0
-    with pytest.raises(RequestError, match="no earlier"):
-        run(store.roll_back(NAME, None))
     with pytest.raises(RequestError, match="version 7"):
-        run(store.roll_back(NAME, 7))
+        run(store.serve(NAME, 7))
     newest = run(with_task(store).version(NAME))
     assert (newest.number, newest.tensors) == (2, STORED.tensors)
+
+
+def test_versions_share_equal_weights_until_the_last_is_dropped(open_):
+    def held():
+        return run(
+            store.database.run(lambda db: db.scalars(sa.select(weights.c.data)).all(), False)
+        )
+
+    store = with_task(with_task(open_(task_versions=2)))
+    assert held() == [STORED.tensors]
+    for _ in range(2):
+        run(store.add_version(NAME, StoredModel("{}", b"new"), PLAIN))
+    assert held() == [b"new"]
+
+
+def test_a_change_of_options_reaches_every_table(open_):
+    store = with_task(open_())
+    run(store.add_version(NAME, STORED, FOLLOWS))
+    task, decisions = run(store.task(NAME)).id, Decisions(store.database, LimitSettings())
+    run(store.add_examples(NAME, [example(1, a="x", b="x"), example(2, a="y")]))
+    answers = json.dumps({"a": {"answer": "x"}})
+    made = [
+        Recorded(f"{n:032}", time.time(), 1, "k", '"t"', answers, None, 0, "") for n in range(2)
+    ]
+    taught = Feedback(made[0].id, "a", "model", 1, "k", '"t"', "x", True, Draw.RANDOM, ("x", "y"))
+    run(decisions.record(task, made[:1], [taught], None, 1))
+    change = OptionChange(question="a", rename={"x": "y", "y": "x"})
+    run(store.add_version(NAME, STORED, FOLLOWS, relabelling=Relabelling(change)))
+    run(decisions.record(task, made[1:], [], None, 1))  # it was in a queue meanwhile
+    assert [one.labels for one in run(store.examples_of(task))] == [
+        {"a": "y", "b": "x"},
+        {"a": "x"},
+    ]
+    assert [(r.label, r.offered) for r in run(decisions.feedback_of(task))] == [("y", ("y", "x"))]
+    rows = run(decisions.page(task, 0, time.time(), "g", 9))
+    assert [json.loads(row.answers)["a"]["answer"] for row, _ in rows] == ["y", "y"]
 
 
 def test_deleting_leaves_nothing_behind(open_, url):
@@ -320,7 +356,9 @@ def test_decisions_are_reviewed_corrected_and_erased(open_):
     run(decisions.correct(NAME, made[1].id, {"q": "unasked"}, offered, audit))
     run(decisions.rank(task, {made[3].id: (0.5, "s")}))
     with ThreadPoolExecutor() as threads:
-        taken = list(threads.map(lambda _: run(decisions.hand_out(NAME, 1, 2, audit)), range(2)))
+        taken = list(
+            threads.map(lambda _: run(decisions.hand_out(NAME, 1, 2, None, audit)), range(2))
+        )
     assert sorted([row.key for row, _ in items] for items in taken) == [["k0", "k3"], ["k2", "k4"]]
     run(decisions.correct(NAME, made[0].id, {"q": "asked"}, offered, audit))
     assert (audited, len(run(store.with_alarms()))) == ([{"q": "unasked"}, {"q": "asked"}], 1)

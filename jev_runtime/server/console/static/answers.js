@@ -23,6 +23,7 @@ export function answerCard(id, question, answer, text) {
     h("p.hint", why),
     bars(shares.slice(0, most), chosen),
     rest.length > 0 && h("details", h("summary", `${count(rest.length)} less likely`), bars(rest, chosen)),
+    answer.x_explanation?.words.length > 0 && h("p.actions", h("span.hint", "Words that weighed most:"), answer.x_explanation.words.map(({ word }) => badge("none", said(word)))),
     answer.x_reads && reads(id, answer, ranked.slice(0, SHOWN)),
     answer.x_passages && passages(text, answer.x_passages),
   );

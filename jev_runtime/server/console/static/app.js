@@ -5,6 +5,7 @@ import { classifyPage } from "./classify.js";
 import { ask, button, empty, field, fill, h, link, load, problem } from "./dom.js";
 import { forget, unsaved } from "./drafts.js";
 import { examplesPage } from "./examples.js";
+import { optionsPage } from "./options.js";
 import { reviewListPage, reviewPage } from "./review.js";
 import { taskPage } from "./task.js";
 import { tasksPage } from "./tasks.js";
@@ -19,6 +20,7 @@ const PAGES = [
   [/^new$/, "Tasks", "manage", teachPage],
   [/^tasks\/([\w.-]+)$/, "Tasks", "decide", taskPage],
   [/^tasks\/([\w.-]+)\/examples$/, "Tasks", "review", examplesPage],
+  [/^tasks\/([\w.-]+)\/options$/, "Tasks", "review", optionsPage],
   [/^tasks\/([\w.-]+)\/teach$/, "Tasks", "manage", teachPage],
   [/^review$/, "Review", "review", reviewListPage],
   [/^review\/([\w.-]+)$/, "Review", "review", reviewPage],

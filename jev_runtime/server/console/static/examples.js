@@ -8,11 +8,12 @@ import { taskHeading } from "./tasks.js";
 import { count, optionsOf } from "./words.js";
 
 const PAGE = 25;
+const NONE = "\u001f"; // stands for "none of these" in a menu, since no option is named so
 const SOURCES = { upload: "Uploaded", person: "From review or a correction", model: "Model-labelled" };
 
 export async function examplesPage(page) {
   const task = await page.get(taskPath(page.name));
-  const filters = Object.fromEntries(["search", "label", "offset"].map((name) => [name, page.query.get(name) ?? ""]));
+  const filters = Object.fromEntries(["search", "label", "suggested", "offset"].map((name) => [name, page.query.get(name) ?? ""]));
   const [list, changed] = [h("div.stack"), h("div")];
   const manages = page.may("manage");
 
@@ -25,7 +26,7 @@ export async function examplesPage(page) {
     const query = new URLSearchParams([["limit", PAGE], ...Object.entries(filters).filter(([, value]) => value)]);
     const { examples, count: total } = await page.get(taskPath(task.name, `/examples?${query}`));
     const offset = Number(filters.offset);
-    if (!total && (filters.search || filters.label)) return empty("Nothing matches", "Try fewer words, or any label.");
+    if (!total && (filters.search || filters.label || filters.suggested)) return empty("Nothing matches", "Try fewer words, or any label.");
     if (!total) {
       const teach = manages && link("Add examples from a file", `#/tasks/${task.name}/teach`, "primary");
       return empty("No examples yet", "An example is a text with its right answers.", teach);
@@ -46,13 +47,13 @@ export async function examplesPage(page) {
   function item(example) {
     const path = taskPath(task.name, `/examples/${example.id}`);
     async function correct() {
-      const labels = {};
+      const labels = Object.fromEntries((example.suggested ?? []).map((id) => [id, example.labels[id]])); // to save confirms them
       const form = Object.entries(task.questions).map(([id, question]) =>
         labelField(id, question, example.labels[id], (label) => (labels[id] = label)),
       );
       const save = () => Object.keys(labels).length && call("PUT", path, { labels });
       if (!(await ask("Correct the label", [said(example.state, "blockquote"), form], "Save", save))) return;
-      const mended = item({ ...example, labels: { ...example.labels, ...labels } });
+      const mended = item({ ...example, suggested: undefined, labels: { ...example.labels, ...labels } });
       row.replaceWith(mended);
       mended.querySelector("button").focus();
       if (Object.keys(labels).length) noteChange("Saved.");
@@ -68,7 +69,7 @@ export async function examplesPage(page) {
     );
     const row = h(
       "li",
-      h("div", said(example.state, "p.excerpt"), h("p.actions", labels, h("span.hint", SOURCES[example.source]))),
+      h("div", said(example.state, "p.excerpt"), h("p.actions", labels, h("span.hint", example.suggested ? "Suggested, and not confirmed" : SOURCES[example.source]))),
       manages && h("div.actions", button("Correct", correct, "quiet"), button("Delete", remove, "quiet")),
     );
     return row;
@@ -89,6 +90,7 @@ export async function examplesPage(page) {
         "div.row",
         field("Search", h("input", { type: "search", dir: "auto", value: filters.search, oninput })),
         field("Label", select([["", "Any"], ...names.map((name) => [name, name])], filters.label, (label) => show({ label }))),
+        checkbox("Not confirmed", Boolean(filters.suggested), (on) => show({ suggested: on ? "true" : "" })),
       ),
       changed,
       list,
@@ -99,8 +101,9 @@ export async function examplesPage(page) {
 function labelField(id, question, label, change) {
   const options = optionsOf(question);
   if (question.type !== "set") {
-    const choices = [...(options.includes(label) ? [] : [["", "No label"]]), ...options.map((name) => [name, name])];
-    return field(id, select(choices, options.includes(label) ? label : "", (name) => change(name || undefined)));
+    const given = options.includes(label) ? label : label?.length === 0 ? NONE : "";
+    const choices = [...(given ? [] : [["", "No label"]]), ...options.map((name) => [name, name]), [NONE, "None of these"]];
+    return field(id, select(choices, given, (name) => change(name === NONE ? [] : name || undefined)));
   }
   const tags = new Set(options.filter((name) => label?.includes(name)));
   const toggle = (name, on) => (on ? tags.add(name) : tags.delete(name), change([...tags]));

@@ -10,6 +10,11 @@ import { count, likeliestFirst, optionsOf, percent, plain, sharesOf } from "./wo
 const SHOWN = 9; // options, one for each digit
 const LEASE_MS = 15 * 60e3; // for which the service keeps an item from other reviewers
 const UNDOABLE = 50;
+const KINDS = {
+  audit: { badge: ["busy", "Random check"], why: "The model's answer is hidden, so that it cannot sway you." },
+  doubtful: { badge: ["none", "Doubtful"], why: "A label for this text would teach it most." },
+  suggested: { badge: ["warn", "To confirm"], why: "The options have changed. Confirm the suggestion, or choose another answer." },
+};
 
 export async function reviewListPage(page) {
   const tasks = await page.tasks();
@@ -22,23 +27,23 @@ export async function reviewListPage(page) {
 export async function reviewPage(page) {
   const task = await page.get(taskPath(page.name));
   const heading = taskHeading(page, task, "Review");
-  if (!task.record) {
+  // The examples of a split option wait here, whether or not the task keeps its texts.
+  if (!task.record && !(await page.get(taskPath(task.name, "/examples?suggested=true&limit=1"))).count) {
     const turnOn = button("Keep its texts for review", () => redefine(task, { record: true }).then(page.reload), "primary");
     const text = "This task does not keep the texts that it decides, so there is nothing to review.";
     return [heading, empty("Review is off", text, page.may("manage") && turnOn)];
   }
   const kept = draft(`review.${task.id}`, { queue: [], past: [], taken: 0, labelled: 0 }, true);
   if (Date.now() - kept.taken > LEASE_MS) kept.queue = [];
-  const questions = Object.entries(task.questions);
   const place = h("div.stack");
   const guesses = new Map();
   let onKey; // of the card that is shown
   addEventListener("keydown", (event) => place.querySelector(".review") && onKey(event), { signal: page.signal });
-  const addTexts = page.may("manage") && link("Add texts from a file", `#/review/${task.name}/texts`, "quiet");
+  const addTexts = page.may("manage") && task.record && link("Add texts from a file", `#/review/${task.name}/texts`, "quiet");
 
   /** An audit gets none, since seeing the model's answer would sway the reviewer. */
   function guess(item) {
-    if (item?.kind !== "doubtful") return undefined;
+    if (!item || item.kind === "audit") return undefined;
     if (!guesses.has(item.decision_id)) {
       const body = { model: `task:${task.name}`, state: item.state, record: false, samples: 1 };
       guesses.set(item.decision_id, call("POST", "systemone", body, page.signal).catch(() => undefined));
@@ -49,7 +54,8 @@ export async function reviewPage(page) {
   async function next() {
     await load(place, async () => {
       if (!kept.queue.length) {
-        kept.queue = (await page.get(taskPath(task.name, "/review"))).items;
+        const nothing = (error) => (error.status === 409 ? { items: [] } : Promise.reject(error));
+        kept.queue = (await page.get(taskPath(task.name, "/review")).catch(nothing)).items;
         kept.taken = Date.now();
       }
       const [item, after] = kept.queue;
@@ -87,13 +93,15 @@ export async function reviewPage(page) {
 
   function itemCard(item, reply) {
     const given = item.labels ?? {};
+    const questions = Object.entries(task.questions).filter(([id]) => !item.suggested || Object.hasOwn(item.suggested, id));
     const turn = Math.max(0, questions.findIndex(([id]) => !Object.hasOwn(given, id)));
     const [id, question] = questions[turn];
     const answer = reply?.answers[id];
     const shares = new Map(answer && likeliestFirst(sharesOf(answer)));
     const inOrder = !answer || question.type === "score" || question.type === "noul";
-    const options = inOrder ? optionsOf(question) : [...shares.keys()];
-    const tags = question.type === "set" && new Set();
+    const suggested = optionsOf(question).filter((name) => [item.suggested?.[id]].flat().includes(name));
+    const options = [...new Set([...suggested, ...(inOrder ? optionsOf(question) : shares.keys())])];
+    const tags = question.type === "set" && new Set(suggested);
     const list = h("div.options");
     let [isBusy, showsAll] = [false, false];
 
@@ -115,7 +123,7 @@ export async function reviewPage(page) {
         if (!tags) return give(name);
         element.ariaPressed = String(!tags.delete(name) && Boolean(tags.add(name)));
       }
-      const content = [h("kbd", { "aria-hidden": "true" }, index < SHOWN && index + 1), said(name), answer && h("span.hint", percent(shares.get(name)))];
+      const content = [h("kbd", { "aria-hidden": "true" }, index < SHOWN && index + 1), said(name), h("span.hint", suggested.includes(name) ? "Suggested" : answer && percent(shares.get(name)))];
       const element = button(content, pick, "option", { "aria-pressed": tags && String(tags.has(name)) });
       return element;
     }
@@ -137,6 +145,7 @@ export async function reviewPage(page) {
     const search = h("input", { type: "search", dir: "auto", oninput: draw });
     const action = (label, key, act, kind) => button([label, h("kbd", { "aria-hidden": "true" }, key)], act, kind, { "aria-keyshortcuts": key });
     const skip = action("Skip", "S", once(() => leave(item, false)));
+    const none = !tags && action("None of these", "N", () => give([]));
     const back = action("Undo", "U", once(undo));
     const done = tags && action("Done", "Enter", () => give([...tags]), "primary");
 
@@ -150,7 +159,7 @@ export async function reviewPage(page) {
       if (event.target === search) {
         Object.assign(keys, { Enter: () => (press(buttons[0])(), tags && leaveSearch()), Escape: leaveSearch });
       } else {
-        Object.assign(keys, { s: press(skip), u: press(back), "/": () => search.focus() });
+        Object.assign(keys, { n: press(none || undefined), s: press(skip), u: press(back), "/": () => search.focus() });
         if (done && !event.target.closest("a, button")) keys.Enter = press(done);
         buttons.slice(0, SHOWN).forEach((element, index) => (keys[index + 1] = press(element)));
       }
@@ -162,14 +171,12 @@ export async function reviewPage(page) {
     const card = h(
       "section.card.review",
       { tabindex: -1, "data-focus": true, "aria-label": "The text to label" },
-      item.kind === "audit"
-        ? h("p.hint", badge("busy", "Random check"), " The model's answer is hidden, so that it cannot sway you.")
-        : h("p.hint", badge("none", "Doubtful"), " A label for this text would teach it most."),
+      h("p.hint", badge(...KINDS[item.kind].badge), ` ${KINDS[item.kind].why}`),
       said(item.state, "blockquote"),
       h("h2", said(title), questions.length > 1 && h("span.hint", ` Question ${turn + 1} of ${questions.length}`)),
       options.length > SHOWN && field("Search the answers (press /)", search),
       list,
-      h("div.actions", done, skip, back),
+      h("div.actions", done, none, skip, back),
     );
     draw();
     return card;

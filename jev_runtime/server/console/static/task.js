@@ -6,9 +6,10 @@ import { ask, button, card, empty, fill, h, link, notices, problem, progress, ta
 import { questionPart, useVersion } from "./quality.js";
 import { settingsButton } from "./settings.js";
 import { taskHeading } from "./tasks.js";
+import { candidateCard } from "./versions.js";
 import { count, moment, percent } from "./words.js";
 
-const ORIGINS = { defined: "Settings changed", learned: "Learned", imported: "Imported", rejected: "Learned, but was no better" };
+const ORIGINS = { defined: "Changed", learned: "Learned", imported: "Imported", rejected: "Learned, but was no better", candidate: "Learned as a candidate" };
 
 export async function taskPage(page) {
   const [task, { versions }, { hours }] = await Promise.all(
@@ -26,6 +27,7 @@ export async function taskPage(page) {
       "div.stack",
       isLearning && learning(page, task),
       task.error && problem(new Error(`Learning failed, and version ${task.version} still answers: ${task.error}`)),
+      task.candidate && candidateCard(page, task, versions.find(({ version }) => version === task.candidate)),
       notices(task.drift.reasons.map((reason) => `Drift: ${reason}.`)),
       taught.map(([id, quality]) => questionPart(page, task, id, quality, hours[id])),
       untaught.length > 0 &&
@@ -35,17 +37,17 @@ export async function taskPage(page) {
           `Until it has learned from labelled examples, the general model answers ${names}, with no guarantee.`,
           !taught.length && [teach, learn],
         ),
-      card("Versions", versionsTable(page, versions)),
+      card("Versions", versionsTable(page, versions), learn && taught.length > 0 && h("div", learnButton(page, "plain", "Learn a candidate, to compare first", false))),
       manages && h("div", deleteButton(task)),
     ),
   ];
 }
 
-export const learnButton = (page, kind, label = "Learn from its examples") =>
+export const learnButton = (page, kind, label = "Learn from its examples", serve = true) =>
   button(
     label,
     async () => {
-      await call("POST", taskPath(page.name, "/learn"), {});
+      await call("POST", taskPath(page.name, "/learn"), { serve });
       if (location.hash === `#/tasks/${page.name}`) await page.reload();
       else location.hash = `#/tasks/${page.name}`;
     },
@@ -75,7 +77,7 @@ function learning(page, task) {
       await pause(1, page.signal);
       task = await page.get(taskPath(task.name));
     }
-    toast(task.error ? "Learning failed." : `Version ${task.version} is ready.`, Boolean(task.error));
+    toast(task.error ? "Learning failed." : `Version ${task.candidate ?? task.version} is ready.`, Boolean(task.error));
     await page.reload();
   }
   follow().catch((error) => error.name === "AbortError" || fill(place, problem(error, page.reload)));

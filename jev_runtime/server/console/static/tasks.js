@@ -41,6 +41,7 @@ export function taskHeading(page, task, current, actions) {
   const tabs = [
     ["Overview", `#/tasks/${task.name}`, "decide"],
     ["Examples", `#/tasks/${task.name}/examples`, "review"],
+    ["Options", `#/tasks/${task.name}/options`, "review"],
     ["Review", `#/review/${task.name}`, "review"],
     ["Try", `#/?task=${task.name}`, "decide"],
     ["Classify", `#/classify?task=${task.name}`, "decide"],

@@ -33,17 +33,13 @@ export async function tryPage(page) {
     const reply = await call("POST", "systemone", { ...body, explain: true, record: false }, page.signal);
     const took = performance.now() - started;
     const answers = Object.entries(reply.answers);
-    const nearest = h("div");
-    if (page.may("review") && answers.some(([, answer]) => answer.x_certainty.source === "learned")) {
-      const find = () => call("POST", taskPath(asked.name, "/nearest"), { state: body.state }, page.signal);
-      load(nearest, () => find().then(({ examples }) => examples.length > 0 && nearestCard(examples)));
-    }
+    const nearest = answers.map(([, answer]) => answer.x_explanation?.nearest).find(Boolean);
     const time = took < 1000 ? `${Math.round(took)} ms` : `${(took / 1000).toFixed(1)} s`;
     return [
       notices([...new Set(reply.x_warnings.map(inPlainWords))]),
       answers.map(([id, answer]) => answerCard(id, (asked ?? body).questions[id], answer, body.state)),
       h("p.hint", `Answered in ${time} by ${reply.model}.`),
-      nearest,
+      nearest?.length > 0 && nearestCard(nearest),
     ];
   }
 
