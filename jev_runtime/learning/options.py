@@ -104,7 +104,8 @@ class OptionChange(BaseModel):
             return [e.but(label=a, answer=b) for e, a, b in names if None not in (a, b) and a != b]
 
         options: dict[str, OptionQuality] = {}
-        for new, olds in self._grouped(old.options.items()).items():
+        kept = (item for item in old.options.items() if item[0] not in self.split)
+        for new, olds in self._grouped(kept).items():
             largest = max(olds.values(), key=lambda figures: figures.examples)
             options[new] = largest.but(examples=sum(one.examples for one in olds.values()))
         warnings = old.warnings

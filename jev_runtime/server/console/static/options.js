@@ -24,7 +24,7 @@ export async function optionsPage(page) {
 
   function optionsCard([question, asked]) {
     const [names, figures] = [optionsOf(asked), task.quality[question]?.options ?? {}];
-    const examplesOf = (name) => (Object.hasOwn(figures, name) ? figures[name].examples : 0);
+    const examplesOf = (name) => (Object.hasOwn(figures, name) ? count(figures[name].examples) : "–");
 
     function rename(name) {
       const input = nameInput(name);
@@ -61,7 +61,7 @@ export async function optionsPage(page) {
     const actions = { Rename: rename, Merge: names.length > 2 && merge, Split: asked.type === "choice" && split, Remove: asked.type !== "score" && names.length > 2 && remove };
     const buttons = (name) =>
       Object.entries(actions).map(([label, act]) => act && button(label, () => act(name), "quiet", { "aria-label": `${label} ${name}` }));
-    const rows = names.map((name) => [said(name), count(examplesOf(name)), h("div.actions", page.may("manage") && buttons(name))]);
+    const rows = names.map((name) => [said(name), examplesOf(name), h("div.actions", page.may("manage") && buttons(name))]);
     return card(
       said(plain(asked.instructions ?? question)),
       h("div.tall", table(`Options of ${question}`, ["Option", "Examples", "Change"], rows)),
@@ -93,7 +93,7 @@ export async function optionsPage(page) {
         h("div", h("h3", said(topic.words.join(", ")), h("span.hint", ` ${count(topic.size, "text")}`)), topic.typical.map((state) => said(state, "p.excerpt"))),
         page.may("manage") && extendable.length > 0 && h("div.actions", button("Make it an option", () => makeOption(topic), "quiet")),
       );
-    return h("ul.examples", topics.slice(0, MOST_TOPICS).map(item));
+    return h("ul.examples.topics", topics.slice(0, MOST_TOPICS).map(item));
   }
 
   const found = h("div");
