@@ -19,6 +19,8 @@ from typing import Any
 import numpy as np
 
 from jev_runtime.files.arrow import chunks
+from jev_runtime.learning.dataset import HELD_OUT_SHARE
+from jev_runtime.learning.examples import text_hash
 from loadtests.load import Load
 from loadtests.replay import Replay, Row, in_one_process, read_rows
 from loadtests.simulated import Simulation
@@ -66,6 +68,8 @@ async def teaching(replay: Replay, first: list[Row], judged: list[Row], teacher:
     print(
         f"  decisions a second per simulated GPU: {GPU_READS / before:.0f}, {GPU_READS / after:.0f}"
     )
+    unseen = fmean("source" in a["x_certainty"] for a in answers[-last - 200 : -last])
+    print(f"  of the 200 decisions before those, it answered {unseen:.1%} alone")
     waited = next((n for n, a in enumerate(answers) if "source" in a["x_certainty"]), None)
     print(f"  decisions before its first answer alone: {waited}")
     print(f"  versions: {' '.join(version['origin'] for version in history)}", flush=True)
@@ -197,7 +201,9 @@ async def _remote_teaching(url: str, rows: list[Row], folder: Path) -> None:
     config = shipped_config("examples/serve_remote.yaml", remote={"url": url})
     with serving(config, folder) as front:
         async with aclosing(Replay(front.url, "What is the topic of this text?")) as replay:
-            await teaching(replay, rows[:-200], rows[-200:], "jev-latest")
+            # The set is too small to spare rows, so some that no head trains on come again.
+            held_out = [row for row in rows if text_hash(row["text"]) < HELD_OUT_SHARE]
+            await teaching(replay, rows, held_out, "jev-latest")
 
 
 def main() -> None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from graphlib import TopologicalSorter
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,7 +11,9 @@ from msgspec.structs import replace
 from jev_runtime.core.answers import Answer
 from jev_runtime.core.errors import CannotRead
 from jev_runtime.core.questions import MAX_OPTIONS, Content, Context, Links, Overflow, Question
-from jev_runtime.core.vectors import Array
+
+if TYPE_CHECKING:  # the client shares this module, and does without numpy
+    from jev_runtime.core.vectors import Array
 
 _LACKING = {
     "think": "cannot think",
@@ -56,7 +58,7 @@ class Query(Struct, frozen=True):
     overflow: Overflow = "refuse"
     record: bool = True
     known: Mapping[str, Answer] = {}  # answers that need no read
-    vectors: Mapping[Content, Array] = {}  # that the encoder has given already
+    vectors: Mapping[Content, "Array"] = {}  # that the encoder has given already
     caller: str = ""  # tells one key from another, and is safe to show
 
     def about(self, state: Content) -> "Query":

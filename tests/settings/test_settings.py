@@ -80,6 +80,7 @@ def test_a_slip_in_the_config_file_is_named(tmp_path, old, new, message):
     [
         ("jev_runtime.server.app, jev_runtime.engines.t5.engine", {"ray"}),
         ("jev_runtime; jev_runtime.Decider, jev_runtime.Client", {"ray", "torch"}),
+        ("jev_runtime.cli.main", {"numpy", "PIL", "pyarrow", "sqlalchemy", "fastapi"}),
         ("deployments.app", {"torch", "transformers", "tokenizers", "vllm"}),
     ],
 )

@@ -129,7 +129,9 @@ def test_the_light_distribution_is_small_and_classifies_a_file(taught, tmp_path,
             "-c user.name=test -c user.email=test@localhost commit -m all",
         ):
             run("git", *step.split(), cwd="clone", check=True)
-        wanted = f"jev-serve-client @ git+file://{tmp_path}/clone#subdirectory=packages/client"
+        wanted = (
+            f"jev-serve-client @ git+file://localhost{tmp_path}/clone#subdirectory=packages/client"
+        )
     run("env/bin/pip", "install", wanted, check=True)
     size = sum(path.stat().st_size for path in Path("env/lib").rglob("*") if path.is_file())
     print(f"{size / 1e6:.0f} MB")
