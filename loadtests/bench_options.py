@@ -43,7 +43,7 @@ def left_out(client: Client, train: Sequence[Row], test: Sequence[Row], seed: in
     client.define(TASK, {"q": question}, record=True, max_error=0.05)
     client.upload(TASK, _examples(taught), progress=False)
     client.learn(TASK, progress=False)
-    client.decide_many(truth, task=TASK, progress=False)
+    client.decide_many([*truth], task=TASK, progress=False)
     found = client.topics(task=TASK)
     labels = [[truth[text["state"]] for text in topic["texts"]] for topic in found["topics"]]
     print(
@@ -55,7 +55,7 @@ def left_out(client: Client, train: Sequence[Row], test: Sequence[Row], seed: in
 
 def changes(service: Any, client: Client, train: Sequence[Row], test: Sequence[Row]) -> None:
     def answers() -> list[tuple[str, bool]]:
-        replies: Any = client.decide_many(_truth(test), task=TASK, progress=False, record=False)
+        replies: Any = client.decide_many([*_truth(test)], task=TASK, progress=False, record=False)
         found = (reply["answers"]["q"] for reply in replies)
         return [(one["choice"], one["x_certainty"]["accept"]) for one in found]
 
