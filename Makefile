@@ -1,5 +1,5 @@
 PYTHON ?= python3
-JOBS ?= 2
+JOBS ?= 3
 
 # Without cached bytecode, each of Ray's processes compiles torch and vLLM again at every start.
 unexport PYTHONDONTWRITEBYTECODE
@@ -14,7 +14,7 @@ serve-gpu: CONFIG ?= cluster/serve_gpu.yaml
 serve-gpu: .venv-gpu/built
 	@.venv-gpu/bin/python -m deployments.launch $(ARGS) $(CONFIG)
 
-# Two processes share the cores, and torch's idle threads would spin against the other one.
+# Several processes share the cores, and torch's idle threads would spin against the others.
 test: export OMP_WAIT_POLICY = PASSIVE
 test: .venv/dev-tools
 	.venv/bin/pytest -m "not system" -n $(JOBS) --dist loadgroup $(ARGS)

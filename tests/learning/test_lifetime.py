@@ -3,8 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 from loadtests.bench_lifetime import JOBS, Job, live
+
+pytestmark = pytest.mark.system
 
 # Wider limits than the benchmark's need fewer rows.
 JUST_OVER = Job({"max_error": 0.2}, 200, 25, separation=8, flipped=0.202, audit=0.5)

@@ -44,6 +44,7 @@ def test_a_bad_setting_stops_the_start_in_one_line(tmp_path):
     assert line.endswith("args.reads.auto_mx: unknown key")
 
 
+@pytest.mark.system
 def test_a_taken_port_stops_the_start_in_one_line(tmp_path):
     config = shipped_config()
     with socket.create_server(("127.0.0.1", config["http_options"]["port"]), reuse_port=True):
@@ -51,6 +52,7 @@ def test_a_taken_port_stops_the_start_in_one_line(tmp_path):
     assert "Address already in use" in line
 
 
+@pytest.mark.system
 def test_a_missing_gpu_stops_the_start(tmp_path):
     lines = failure(shipped_config(replicas={"engine": {"num_gpus": 99}}), tmp_path)
     assert "they need 99 GPU" in lines[-1]
@@ -77,6 +79,7 @@ def test_only_the_engine_loads_torch_and_the_ingress_no_statistics_library(servi
     assert loading("/(sklearn|scipy|matplotlib)/") - {"Encoder"} == {"Learner"}  # for shortlists
 
 
+@pytest.mark.system
 def test_a_store_that_cannot_be_reached_stops_the_start_and_its_password_stays_secret(tmp_path):
     url = f"postgresql://jev:secret@127.0.0.1:{free_port()}/jev"
     [line] = failure(shipped_config(), tmp_path, {"JEV_STORE": url})

@@ -18,6 +18,8 @@ from tests.release.recorded import assert_holds
 from tests.support import topics
 from tests.support.serving import wait_until
 
+pytestmark = pytest.mark.system
+
 ROWS, NEW = topics.ordered(600), topics.ordered(40, seed=1)
 
 

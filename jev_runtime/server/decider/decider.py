@@ -14,6 +14,7 @@ from jev_runtime.core.errors import (
     BadSettings,
     CannotRead,
     RequestError,
+    Unavailable,
     clip,
 )
 from jev_runtime.core.questions import Content
@@ -130,7 +131,10 @@ class Decider:
         if found and quotes:
             name = task_name(tenant, target.name.removeprefix(TASK_PREFIX).partition("@")[0])
             encoder = self.settings.encoder.model
-            shared["nearest"] = await self.tasks.examples.nearest(name, encoder, state, self.encode)
+            with suppress(Unavailable):  # a decision does not depend on the store
+                shared["nearest"] = await self.tasks.examples.nearest(
+                    name, encoder, state, self.encode
+                )
         answers = {
             i: replace(decision.answers[i], explanation=own | shared) for i, own in found.items()
         }
