@@ -30,7 +30,8 @@ from jev_runtime.learning.rules import claims_of
 HELD_OUT_SHARE = 0.25
 # A teacher is asked about every text until a test passes, so more of its labels go to the test.
 TEACHER_HELD_OUT_SHARE = 0.4
-MOST_ANSWERS = 10_000_000  # rows times options, that are cross-validated or held out
+# The most rows that are cross-validated, or held out; and the most rows times options.
+MOST_MEASURED, MOST_ANSWERS = 20_000, 10_000_000
 MOST_OFF_TOPIC = 4000  # examples that a head compares each text with
 LEAST_RANDOM = 100  # validation rows. With fewer, those that were picked by review are used too
 
@@ -122,7 +123,7 @@ class Dataset:
         self.texts += map(Content, option_texts(self.definition.asked[id_]))
 
         # A certificate is about people's labels or about one teacher's, and never about a mix.
-        most = len(taught) if is_set else MOST_ANSWERS // len(names)
+        most = len(taught) if is_set else min(MOST_MEASURED, MOST_ANSWERS // len(names))
         share, teachers_share = (
             min(usual, most / len(taught)) for usual in (HELD_OUT_SHARE, TEACHER_HELD_OUT_SHARE)
         )

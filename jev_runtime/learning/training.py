@@ -81,9 +81,8 @@ def train(
         parts = zip(heads, folds, strict=False)
         return np.concatenate([scores_of(head, features, rows[fold]) for head, fold in parts])
 
-    folds = [first + fold for fold in stratified_folds(labels[first:], groups)]
-    if len(rows) >= FOLDS * len(groups):  # together they are no larger than a usual fold
-        folds = [np.arange(first, len(rows))]
+    count = math.ceil(FOLDS * len(groups) / len(rows))  # so that each is about a fifth of all rows
+    folds = [first + fold for fold in stratified_folds(labels[first:], groups, count)]
     rest = [data(np.setdiff1d(np.arange(len(rows)), fold)) for fold in folds]
     order = np.concatenate(folds)
     # A row that is its option's only example says nothing of how to weigh the others.
@@ -206,11 +205,11 @@ def min_similarity(similarity: Array) -> float:
     return least - shortfall * float(similarity.std()) - 1e-3
 
 
-def stratified_folds(labels: Array, groups: Array) -> list[Array]:
+def stratified_folds(labels: Array, groups: Array, count: int = FOLDS) -> list[Array]:
     """Each option's rows are dealt out in turn, and equal texts stay together."""
     _, first, group = np.unique(groups, return_index=True, return_inverse=True)
     turn = np.argsort(np.argsort(labels[first], kind="stable"))
-    return [np.flatnonzero(turn[group] % FOLDS == fold) for fold in range(min(FOLDS, len(first)))]
+    return [np.flatnonzero(turn[group] % count == fold) for fold in range(min(count, len(first)))]
 
 
 def _fit_ngrams(

@@ -12,6 +12,7 @@ from sklearn.pipeline import make_pipeline, make_union
 
 import jev_runtime
 from jev_runtime.core.questions import Content
+from jev_runtime.learning import dataset
 from tests.support import topics
 
 
@@ -111,3 +112,16 @@ def test_the_learning_curve_says_whether_more_examples_would_help(words, advice)
     assert sizes == pytest.approx(
         [share * quality["examples"] for share in (0.2, 0.4, 0.8)], rel=0.05
     )
+
+
+@pytest.mark.parametrize("most", [100, 400])
+def test_rows_past_those_that_are_measured_still_train(monkeypatch, most):
+    monkeypatch.setattr(dataset, "MOST_MEASURED", most)
+    rows = topics.labelled(1000)
+    texts, labels = [row["state"] for row in rows], [row["labels"]["topic"] for row in rows]
+    model = jev_runtime.fit(texts, labels, encoder=topics.Encoder(), max_error=0.1)
+    quality = model.quality["label"]
+    assert quality["guarantee"]["rows"] == pytest.approx(min(most, 250), rel=0.25)
+    assert len(model.exemplars) == len(set(texts)) - quality["guarantee"]["rows"] + 4
+    assert quality["accuracy"] > 0.98
+    assert {option["examples"] for option in quality["options"].values()} == {250}
