@@ -36,6 +36,7 @@ LEAST_GAIN = 2  # mistakes that a threshold must save for each step that it lies
 ENOUGH_EXAMPLES = 20  # of an option
 CURVE_FOLDS, CURVE_ROWS = 3, 1500
 MOST_EXEMPLARS = 12_000  # examples that a head compares each text with
+MOST_SVM_WORK = 20_000_000  # rows times options, since each option has an SVM of its own
 MOST_SCORES = 10_000_000  # that the mix is fitted on
 LEAST_FOR_CURVE = 100  # rows. With fewer, a learning curve is noise
 UNFAMILIAR_SHARE = 0.02  # of texts that are like the examples
@@ -190,11 +191,11 @@ def scores_of(head: Head | TagHead, features: Features, rows: Array) -> Array:
     )
 
 
-def _exemplars(labels: Array, names: int) -> Array:
-    """The rows to keep: the first few of each option, so a rare one has all; and the names."""
+def _first_of_each(labels: Array, names: int, most: int) -> Array:
+    """The first few rows of each option, so that a rare one keeps all; and then the names."""
     by_option = np.argsort(own := labels[: len(labels) - names], kind="stable")
     turn = np.arange(len(own)) - np.searchsorted(own[by_option], own[by_option])
-    kept = by_option[np.argsort(turn, kind="stable")[:MOST_EXEMPLARS]]
+    kept = by_option[np.argsort(turn, kind="stable")[:most]]
     return np.concatenate([np.sort(kept), np.arange(len(own), len(labels))])
 
 
@@ -217,6 +218,8 @@ def _fit_ngrams(
 ) -> tuple[Array, Array, Array]:
     """The last rows are the options' names, which only mislead once there are real examples."""
     counts = np.bincount(labels)
+    kept = _first_of_each(labels, len(counts), MOST_SVM_WORK // len(counts))
+    places, labels = places[kept], labels[kept]
     used = np.concatenate([np.ones(len(labels) - len(counts), bool), counts <= ENOUGH_EXAMPLES])
     ngrams = [features.ngrams[place] for place in places[used]]
     return linear.fit_ngrams(ngrams, labels[used], len(counts), penalty)
@@ -231,7 +234,7 @@ def _fit(
     ordered: bool,
 ) -> Head:
     vectors, options = features.vectors[places], int(labels.max()) + 1
-    kept = _exemplars(labels, options)
+    kept = _first_of_each(labels, options, MOST_EXEMPLARS)
     by_option = kept[np.argsort(labels[kept], kind="stable")]
     return Head(
         linear.fit_vectors(vectors, labels, options, penalty),
@@ -282,7 +285,7 @@ def train_tags(
         untaught = np.asarray(~labels[used].any(axis=0), np.float32)
         vocabulary, idf, weights = by_ngrams
         halves = np.full(len(names), 0.5, np.float32)
-        members = places[_exemplars(wanted.argmax(axis=1), len(names))]
+        members = places[_first_of_each(wanted.argmax(axis=1), len(names), MOST_EXEMPLARS)]
         return TagHead(
             vector_weights, members, vocabulary, idf, weights, TAG_PRIOR_MIX, halves, untaught
         )
