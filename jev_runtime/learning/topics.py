@@ -17,7 +17,7 @@ NGRAM_WEIGHT = 0.6  # in the similarity of two texts. The rest is their vectors'
 LEAST_NEIGHBOURS = 5
 MOST_DISTANCE = 0.8  # between a topic's texts, on average: 1 less the overlap of their neighbours
 # A text is new if it has so many others nearer than all but a few of a task's examples.
-NEAR_OTHERS, NEAR_EXAMPLES = 3, 5
+NEAR_OTHERS, NEAR_EXAMPLES = 4, 3
 
 
 class Topic(NamedTuple):

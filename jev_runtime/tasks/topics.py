@@ -19,6 +19,7 @@ from jev_runtime.tasks.store.queries import TaskRow
 MOST_SCANNED = 50_000  # of a task's newest decisions
 EXCERPT = 512  # characters of each column
 TYPICAL = 3
+SURE = 0.95  # a guarantee may accept far less, but then new subjects would go unseen
 
 
 async def topics_of(states: Sequence[Any], encode: Encode) -> list[dict[str, Any]]:
@@ -49,9 +50,8 @@ def _doubted(rows: Sequence[TaskRow]) -> list[TaskRow]:
     """Each text once. One that was uploaded has no answers, and may be about anything."""
     found: dict[str, TaskRow] = {}
     for row in rows:
-        # A pool gives one of the options to any text, so only a head's confidence counts.
-        said = {(one["source"], one["verdict"]) for one in json.loads(row.answers).values()}
-        if said != {("learned", "confident")}:
+        said = json.loads(row.answers).values()
+        if not (said and all(_is_sure(a["source"], a["verdict"], a["probability"]) for a in said)):
             found.setdefault(row.key, row)
     return list(found.values())[:MOST_TOPIC_TEXTS]
 
@@ -62,8 +62,16 @@ def _still_doubted(
     return [
         place
         for place, row in enumerate(model.predict_encoded(states, vectors, languages))
-        if any(one.without_pool.certainty.verdict != "confident" for one in row.values())
+        if not all(
+            _is_sure(answer.certainty.source, answer.certainty.verdict, answer.probability)
+            for answer in (one.without_pool for one in row.values())
+        )
     ]
+
+
+def _is_sure(source: str | None, verdict: str, probability: float) -> bool:
+    """A pool gives one of the options to any text, so only a head's confidence counts."""
+    return (source, verdict) == ("learned", "confident") and probability >= SURE
 
 
 def _topics(
