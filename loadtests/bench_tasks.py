@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from statistics import fmean
 from typing import Any
+from urllib.parse import quote, unquote
 
 import numpy as np
 import psutil
@@ -128,12 +129,13 @@ def _fasttext(train: Rows, scratch: Path) -> Side:
     def line(text: str) -> str:
         return " ".join(re.findall(r"\w+|\S", text.lower()))
 
-    lines = (f"__label__{row['label']} {line(row['text'])}\n" for row in train)
+    lines = (f"__label__{quote(row['label'])} {line(row['text'])}\n" for row in train)
     (path := scratch / "fasttext.txt").write_text("".join(lines))
     settings = {"epoch": 25, "lr": 1, "wordNgrams": 2, "bucket": 200_000, "verbose": 0}
     model = import_module("fasttext").train_supervised(str(path), **settings)
     return lambda texts: [
-        label.removeprefix("__label__") for [label] in model.predict(list(map(line, texts)))[0]
+        unquote(label.removeprefix("__label__"))
+        for [label] in model.predict(list(map(line, texts)))[0]
     ]
 
 

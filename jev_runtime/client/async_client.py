@@ -12,11 +12,11 @@ from urllib.parse import quote, urlencode
 from tqdm import tqdm
 from typing_extensions import TypedDict
 
-from jev_runtime.client.batches import SINGLE
+from jev_runtime.client.batches import SINGLE, Batches
 from jev_runtime.client.classifier import Classifier
 from jev_runtime.client.columns import TOP, Columns
 from jev_runtime.client.connection import Connection, Document
-from jev_runtime.core.errors import BadInput, InvalidRequest, RequestError, Unavailable, clip
+from jev_runtime.core.errors import BadInput, RequestError, Unavailable, clip
 from jev_runtime.files.frames import Frame, TextColumn, labelled_frame, list_of, plain
 from jev_runtime.files.labelled import LabelReader
 from jev_runtime.files.teaching import examples_in
@@ -128,9 +128,14 @@ class AsyncClient:
             questions, created = questions or version["questions"], version["created"]
         if not questions:
             raise BadInput("give questions or a task")
-        try:  # an empty state shows whether the questions can be asked
-            trial = await self.decide("", **fields | {"calibrated": False, "escalate": False})
-        except InvalidRequest as error:
+        # An empty state shows whether the questions can be asked. It goes as a batch, or else the
+        # service would hold back the rows that follow, as it does beside a person's requests.
+        raw = fields | {"calibrated": False, "escalate": False}
+        try:
+            trial = await Batches(self._connection, raw).ask("")
+        except RequestError as error:
+            if error.status != 422:
+                raise
             raise BadInput(f"the service refuses the questions: {error}") from None
         columns = Columns(questions, fields, prefix, top, truncate)
         return Classifier(

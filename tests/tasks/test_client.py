@@ -165,3 +165,9 @@ def test_a_frames_labels_are_read_as_a_files(service):
         "b": {"big": "no"},
         "d": {"big": "no", "n": "high"},
     }
+
+
+def test_many_states_do_not_make_the_service_give_way_to_themselves(taught):
+    with Client(taught.url) as client:
+        client.decide_many(["dogs1 dogs2"], task="pets")
+    assert not taught.app.state.access.scheduler.interactive_traffic
