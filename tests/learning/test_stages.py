@@ -2,11 +2,15 @@
 
 import random
 import zlib
+from collections import Counter
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import jev_runtime
+from jev_runtime.cli.main import main
 from jev_runtime.core.questions import Content
 from jev_runtime.learning import training
 from tests.release.recorded import assert_holds
@@ -141,6 +145,19 @@ def test_the_service_gives_the_same_answers_alone_and_in_a_batch(model, tmp_path
         service.decide(VAGUE)
         certainty = service.answer(CLEAR)[1]
         assert (certainty["accept"], "source" in certainty) == (False, False)
+
+
+def test_the_report_and_the_metrics_give_each_stages_share(model, tmp_path, monkeypatch):
+    model.save(path := tmp_path / "pets.task")
+    with serving_in_process(tmp_path, monkeypatch) as service:
+        service.call("POST", "tasks/pets/import", content=path.read_bytes())
+        counter = service.app.state.metrics.task_answers = Mock()
+        service.call("POST", "systemone/batch", {"states": NEW[:40], "model": "task:pets"})
+        said = CliRunner(env={"JEV_URL": service.url}).invoke(main, "tasks show pets").stdout
+    late = len(answers(model, NEW[:40])[1])
+    counted = Counter(call.args[1]["stage"] for call in counter.inc.call_args_list)
+    assert counted == {"ngrams": 40 - late, "encoder": late}
+    assert f"{model.quality['label']['stages']['ngrams']:.0%} by n-grams alone" in said
 
 
 def test_one_questions_answer_does_not_depend_on_whether_another_needs_the_encoder():

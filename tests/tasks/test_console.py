@@ -365,3 +365,12 @@ def test_try_shows_the_words_that_weighed_most(tab, taught):
     tab.is_sound("Words that weighed most")
     expect(tab.page.locator(".answer .badge.none").first).to_contain_text("dogs")
     tab.sees("The nearest examples")
+
+
+def test_a_task_shows_the_share_that_each_stage_answers(tab, service):
+    service.define()
+    share = service.learn(topics.labelled(600, vague=0.2))["quality"]["topic"]["stages"]["ngrams"]
+    tab.open("tasks/pets")
+    tab.is_sound("Who answers")
+    row = tab.page.get_by_role("row").filter(has_text="(fastest)").inner_text()
+    assert float(re.search(r"([\d.]+)%", row)[1]) == pytest.approx(100 * share, abs=0.5)

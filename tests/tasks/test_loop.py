@@ -183,7 +183,7 @@ def test_only_labels_drawn_at_random_certify(service, audit, kind, certifies):
 
 def test_learning_by_itself_waits_for_more_rows_than_learning_on_request(service):
     service.define(teacher=TEACHER, max_error=0.1, audit=0)
-    rows = topics.labelled(170)
+    rows = topics.labelled(108)
     service.models.knows = {row["state"]: row["labels"]["topic"] for row in rows}
     send(service, rows)
     quality = settled(service)["quality"]["topic"]

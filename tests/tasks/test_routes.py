@@ -164,7 +164,7 @@ def test_a_damaged_file_is_refused_whole(taught):
     ]
     for name, tensor in tensors.items():
         wrong = [
-            tensor[: len(tensor) // 2],
+            tensor[: len(tensor) // 2] if len(tensor) else np.zeros(1, tensor.dtype),
             *(np.full(tensor.shape, x) for x in (np.nan, 1e9)),
         ]
         wrong += [tensor[None]] if tensor.dtype != np.uint8 else []
@@ -186,6 +186,7 @@ def task_requests(service):
                 "review": {"states": []},
                 "nearest": {"state": "a"},
                 "erase": {"state": "a"},
+                "check": {"questions": {"q": REFUND}},
             }
             path = route.path[4:].format(name="pets", decision_id="0" * 32, example_id="0" * 64)
             body = {"labels": {"q": True}} if "{example_id}" in route.path else body
@@ -202,7 +203,7 @@ def test_each_key_has_its_own_tasks(service, monkeypatch):
     service.http.headers["Authorization"] = "Bearer two"
     assert service.call("GET", "tasks") == {"tasks": []}
     for method, path, body in task_requests(service):
-        if method != "PUT" and "import" not in path:
+        if method != "PUT" and not path.endswith(("import", "check")):  # these need no task
             service.call(method, path, body, 404)
     service.define(max_error=0.5)
     service.http.headers["Authorization"] = "Bearer one"
