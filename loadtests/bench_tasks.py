@@ -38,7 +38,9 @@ def run(service: Any, rows: Callable[[str], Rows], scratch: Path, results: Resul
         for job, files in JOBS.items():
             test = rows(f"{files}test")
             _batches(client, job, rows(f"{files}train"), test, scratch, results)
-            _outsiders(client, job, [row["text"] for row in rows("sib200")], results)
+            others = {name: f"{start}test" for name, start in JOBS.items() if name != job}
+            for name, file in ({"SIB-200": "sib200"} | others).items():
+                _outsiders(client, job, name, [row["text"] for row in rows(file)], results)
             _lone(service.url, job, [row["text"] for row in test], results)
         question = _teach(client, "topics", QUESTION, rows("sib200_train"))
     _singles(service.url, question, [row["text"] for row in rows("sib200")], results)
@@ -139,7 +141,9 @@ def _fasttext(train: Rows, scratch: Path) -> Side:
     ]
 
 
-def _outsiders(client: Client, job: str, texts: Sequence[str], results: Results) -> None:
+def _outsiders(
+    client: Client, job: str, source: str, texts: Sequence[str], results: Results
+) -> None:
     def caught(task: str) -> float:
         replies: Any = client.decide_many(texts, task=task, progress=False)
         return fmean(
@@ -147,7 +151,7 @@ def _outsiders(client: Client, job: str, texts: Sequence[str], results: Results)
         )
 
     sides = {"with the early stage": caught(job), "without": caught(f"{job}-late")}
-    results.compare(f"{job}, share of outsiders caught", sides)
+    results.compare(f"{job}, share of outsiders caught: {source}", sides)
 
 
 def _lone(url: str, job: str, texts: Sequence[str], results: Results) -> None:

@@ -76,7 +76,7 @@ def with_advice(quality: Quality) -> Quality:
         if (gain := whole.accuracy - half.accuracy) >= WORTHWHILE:
             advice = [f"More examples would help: the last doubling added {100 * gain:.1f} points."]
         else:
-            advice = ["More examples of the same kind would add little."]
+            advice = ["More examples of the same kind would add little accuracy."]
     if (
         quality.examples >= LEAST_TO_TUNE
         and quality.accuracy < NEARLY_PERFECT

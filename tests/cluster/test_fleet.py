@@ -219,6 +219,7 @@ def test_thresholds_change_without_a_restart_and_a_redeploy_drains(fleet):
     application["deployments"][0]["user_config"]["reads"]["threshold_share"] = 0.9
     fleet.deploy()
     wait_until(lambda: verdict() == "confident", 60)
+    fleet.wait_until_running()  # a replica is not listed until the controller has seen it update
     assert fleet.call(driver.replicas) == before
 
     application["args"]["aliases"] = ["renamed"]

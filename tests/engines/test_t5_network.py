@@ -39,8 +39,12 @@ def test_in_eight_bits_an_answer_does_not_depend_on_its_batch():
     torch.testing.assert_close(network.logits(prompts, REPLY, [1] * 5), alone, atol=1e-3, rtol=0)
 
 
-def test_the_first_kind_of_t5_matches_too(tmp_path):
+@pytest.mark.parametrize("pickled", [False, True])
+def test_the_first_kind_of_t5_matches_too_in_either_kind_of_file(tmp_path, pickled):
     torch.manual_seed(0)
     config = T5Config(vocab_size=100, d_model=32, d_kv=4, d_ff=16, num_layers=2, num_heads=3)
-    AutoModelForSeq2SeqLM.from_config(config).save_pretrained(tmp_path)
+    (model := AutoModelForSeq2SeqLM.from_config(config)).save_pretrained(tmp_path)
+    if pickled:
+        (tmp_path / "model.safetensors").unlink()
+        torch.save(model.state_dict(), tmp_path / "pytorch_model.bin")
     torch.testing.assert_close(*probabilities(tmp_path, torch.float32), atol=1e-5, rtol=0)

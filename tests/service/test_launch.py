@@ -63,7 +63,7 @@ def test_a_model_that_cannot_load_stops_the_start_with_the_cause(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "t5"}')
     (tmp_path / "pytorch_model.bin").write_text("passes the checks")
     lines = failure(shipped_config(model=str(tmp_path), **NO_TASKS), tmp_path)
-    assert "args.model: the cpu engine needs safetensors weights" in lines[-1]
+    assert "args.model: pytorch_model.bin is damaged" in lines[-1]
 
 
 def test_only_the_engine_loads_torch_and_the_ingress_no_statistics_library(service):

@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn import functional as F
 
+from jev_runtime.engines.download import OLDER_WEIGHTS
 from jev_runtime.engines.precision import Int8Linear
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -28,11 +28,11 @@ class T5Network:
         config = json.loads((folder / "config.json").read_text())
         if (kind := config.get("model_type")) != "t5":
             raise ValueError(f"the cpu engine reads T5 and d3 models, not {kind}")
-        files = sorted(folder.glob("*.safetensors"))
+        files = sorted(folder.glob("*.safetensors")) or sorted(folder.glob(*OLDER_WEIGHTS))
         feed_forward = config.get("feed_forward_proj", "relu")
         if not files or feed_forward not in _ACTIVATIONS:
-            raise ValueError("the cpu engine needs safetensors weights, and relu or gated-gelu")
-        stored = {name: weight for file in files for name, weight in load_file(file).items()}
+            raise ValueError("the cpu engine needs weights, and relu or gated-gelu")
+        stored = {name: weight for file in files for name, weight in _load(file).items()}
         self._int8: dict[str, Int8Linear] = {}
         if dtype == torch.int8:  # for the encoder. The decoder has too few tokens to gain by it
             dtype = torch.float32
@@ -144,6 +144,13 @@ class T5Network:
 
     def _linear(self, x: Tensor, name: str) -> Tensor:
         return self._int8[name](x) if name in self._int8 else F.linear(x, self._weights[name])
+
+
+def _load(file: Path) -> dict[str, Tensor]:
+    try:
+        return dict(torch.load(file, "cpu", weights_only=True))
+    except Exception as error:  # each format raises its own kinds
+        raise ValueError(f"{file.name} is damaged, or holds more than weights") from error
 
 
 def _is_product(name: str) -> bool:
