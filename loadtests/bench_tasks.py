@@ -134,6 +134,7 @@ def _fasttext(train: Rows, scratch: Path) -> Side:
     lines = (f"__label__{quote(row['label'])} {line(row['text'])}\n" for row in train)
     (path := scratch / "fasttext.txt").write_text("".join(lines))
     settings = {"epoch": 25, "lr": 1, "wordNgrams": 2, "bucket": 200_000, "verbose": 0}
+    settings["thread"] = 11  # with fewer, it leaves some of its weights uninitialised
     model = import_module("fasttext").train_supervised(str(path), **settings)
     return lambda texts: [
         unquote(label.removeprefix("__label__"))
